@@ -1,0 +1,3 @@
+module github.com/handoff/handoff
+
+go 1.26.0
