@@ -1,0 +1,200 @@
+import type { Status } from "./api.js";
+import { detach } from "./async/signal.js";
+import { maySend } from "./attempt.js";
+import { type Command, isLive, type Receipt } from "./command.js";
+import type { Config } from "./options.js";
+import { LEASE, Queue } from "./queue.js";
+import { type Change, isOverdue, type Session, view } from "./record.js";
+import { createSender } from "./sender.js";
+import { allCommands, createStore, findReceipt, getSession } from "./store.js";
+
+/** A tab can die between its commit and its message, so the others read the database this often. */
+const RELOAD = 60_000;
+
+/** What tabs tell each other: a change, or the ids of commands that are still in flight. */
+type Message = Change | string[];
+
+export const NO_STATUS: Status = {
+  ready: false,
+  user: undefined,
+  pending: 0,
+  sending: 0,
+  stuck: 0,
+  overdue: 0,
+  online: true,
+  paused: false,
+  persisted: false,
+};
+
+/** Keeps one tab's view of the outbox in step with the database and the other tabs, and drives its sender. */
+export function createReplica(config: Config) {
+  const subscribers = new Set<() => void>();
+  const confirmations = new Set<(command: Command, receipt: Receipt) => void>();
+  const lifetime = new AbortController();
+  const background = (task: () => unknown) => detach(task, config.onError, lifetime);
+  let queue = new Queue(config);
+  let user: string | undefined;
+  let session: Session | undefined;
+  let channel: BroadcastChannel | undefined;
+  let reloading: ReturnType<typeof setInterval> | undefined;
+  let ready = false;
+  let persisted = false;
+  let list: readonly Command[] | undefined;
+  let status = NO_STATUS;
+
+  const [transact, closeStore] = createStore(config.name, (change) => {
+    if (!change.put.length && !change.gone.length && !change.session) return;
+    channel?.postMessage(change);
+    apply(change);
+  });
+  const sender = createSender(config, {
+    transact,
+    queue: () => (ready && maySend(session, user) ? queue : undefined),
+    heartbeat: (ids) => channel?.postMessage(ids),
+    changed,
+  });
+
+  function emit<A extends unknown[]>(listeners: Set<(...args: A) => void>, ...args: A): void {
+    for (const listener of [...listeners]) {
+      try {
+        listener(...args);
+      } catch (error) {
+        config.onError(error);
+      }
+    }
+  }
+
+  function changed(): void {
+    sender.pump();
+    emit(subscribers);
+  }
+
+  function apply(change: Change): void {
+    if (change.session && change.session.revision > (session?.revision ?? 0)) {
+      session = change.session;
+      if (maySend(session, user)) sender.wake();
+      else sender.abort();
+    }
+    const removed = change.gone.filter(([record]) => record.user === user && queue.delete(record));
+    const written = change.put.filter((record) => record.user === user && queue.put(record));
+    if (removed.length || written.length) list = undefined;
+    for (const [record, receipt] of removed) if (receipt) emit(confirmations, view(record, config), receipt);
+    changed();
+  }
+
+  async function reload(): Promise<void> {
+    const owner = user;
+    const loading = queue;
+    if (owner === undefined) return;
+    // Only a command known before the read can be missing from it.
+    const missing = new Map(queue.entries);
+    const sessionBefore = session;
+    const change = await transact(async (tx) => {
+      const found: Change = { put: await allCommands(tx, owner), gone: [], session: await getSession(tx) };
+      for (const { id } of found.put) missing.delete(id);
+      for (const [id, { record }] of missing) found.gone.push([record, await findReceipt(tx, owner, id)]);
+      return found;
+    }, "readonly");
+    if (loading !== queue) return;
+    if (session === sessionBefore) session = change.session;
+    for (const entry of queue.entries.values()) {
+      if (entry.command.overdue !== isOverdue(entry.record, config)) {
+        entry.command = view(entry.record, config);
+        list = undefined;
+      }
+    }
+    change.put.sort((a, b) => a.seq - b.seq);
+    apply(change);
+  }
+
+  /** Reads the database and tries to send at once. */
+  async function wake(force?: boolean): Promise<void> {
+    const loading = queue;
+    await reload();
+    if (loading !== queue || user === undefined) return;
+    ready = true;
+    sender.wake(force);
+    changed();
+  }
+
+  /** `ask` may show a prompt, so it waits for the first command. */
+  function checkPersistence(ask?: boolean): void {
+    background(async () => {
+      persisted = !!(await navigator.storage?.[ask ? "persist" : "persisted"]?.());
+      changed();
+    });
+  }
+
+  function connect(): void {
+    channel = new BroadcastChannel(`handoff:1:${config.name}`);
+    channel.onmessage = ({ data }: MessageEvent<Message>) => {
+      if (!Array.isArray(data)) return apply(data);
+      for (const id of data) {
+        const entry = queue.entries.get(id);
+        if (entry?.record.state === "sending") entry.due = performance.now() + LEASE;
+      }
+    };
+    const resync = () => {
+      sender.wake();
+      background(wake);
+    };
+    for (const event of ["online", "offline", "pageshow"]) addEventListener(event, resync, lifetime);
+    globalThis.document?.addEventListener("visibilitychange", () => document.hidden || resync(), lifetime);
+    reloading = setInterval(() => background(ready ? reload : wake), RELOAD);
+    checkPersistence();
+  }
+
+  /** Shows and sends nothing of the previous user from this moment on. */
+  function switchUser(next: string | undefined): void {
+    if (next !== undefined && !channel && !lifetime.signal.aborted) connect();
+    if (next === user) return;
+    user = next;
+    ready = false;
+    list = undefined;
+    queue = new Queue(config);
+    sender.abort();
+    changed();
+  }
+
+  function commands(): readonly Command[] {
+    list ??= [...queue.entries.values()]
+      .sort((a, b) => a.record.seq - b.record.seq)
+      .map((entry) => entry.command);
+    return list;
+  }
+
+  return {
+    transact,
+    subscribers,
+    confirmations,
+    lifetime,
+    background,
+    wake,
+    switchUser,
+    checkPersistence,
+    commands,
+    senderState: sender.state,
+    user: () => user,
+    entries: () => queue.entries,
+    status(): Status {
+      const { online, denied } = sender.state();
+      const paused = denied || !maySend(session, user);
+      const next = { ...NO_STATUS, ready, user, online, paused, persisted };
+      for (const command of commands()) {
+        next[isLive(command) ? "pending" : "stuck"]++;
+        if (command.state === "sending") next.sending++;
+        if (command.overdue) next.overdue++;
+      }
+      if (JSON.stringify(next) !== JSON.stringify(status)) status = next;
+      return status;
+    },
+    close(reason: unknown): void {
+      lifetime.abort(reason);
+      switchUser(undefined);
+      clearInterval(reloading);
+      channel?.close();
+      channel = undefined;
+      closeStore();
+    },
+  };
+}
