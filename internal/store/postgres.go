@@ -1,0 +1,115 @@
+package store
+
+import (
+	"encoding/hex"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/handoff/handoff/db"
+)
+
+var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`, `*`, `%`)
+
+var postgres = &dialect{
+	name:         db.Postgres,
+	placeholders: numbered,
+	// The timeout frees the locks of a relay that is paused in mid-transaction, so that a standby can take over.
+	// The rest is for tables that grow a thousandfold between two runs of ANALYZE.
+	settings: `SELECT set_config('idle_in_transaction_session_timeout', '4000', true), set_config('jit', 'off', true),
+		set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)`,
+	migrationLock: `SELECT pg_advisory_xact_lock(7521414236863440384)`,
+	hasSchema:     `SELECT to_regclass('handoff_schema') IS NOT NULL`,
+
+	now: raw(`(date_part('epoch', statement_timestamp()) * 1e6)::bigint`),
+	micros: func(column string) fragment {
+		// The bounds take in 'infinity'.
+		return raw(`(least(greatest(date_part('epoch', ` + column + `), 1), 253402300799) * 1e6)::bigint`)
+	},
+	timeText: func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) },
+
+	table: unnest,
+	among: func(expression string, query fragment) fragment {
+		return splice(expression+` = ANY (ARRAY(?))`, query)
+	},
+	glob: func(pattern string) fragment { return splice(`topic LIKE ?`, likeEscaper.Replace(pattern)) },
+	bulk: true,
+	// A limit that the planner cannot see makes it choose the index scan, which stops early.
+	// With a constant it may collect and sort the whole backlog for each page.
+	inRanges: func(columns, ranges, where fragment, limit int64) fragment {
+		return splice(`SELECT e.* FROM ?, LATERAL (
+			SELECT ? FROM handoff_events WHERE seq BETWEEN v.first AND v.last AND ? ORDER BY seq LIMIT (SELECT ?::bigint)
+		) e LIMIT ?`, ranges, columns, where, limit, limit)
+	},
+
+	sequence: raw(`(SELECT last_value - (NOT is_called)::int FROM handoff_events_seq)`),
+	// The margin is for numbers that writers take between the check and the move.
+	advanceSequence: []string{`SELECT setval('handoff_events_seq', greatest(?::bigint, last_value) + 100000) FROM handoff_events_seq`},
+	// nextval keeps this lock until the transaction ends, also through a rollback to a savepoint.
+	// Of a transaction's ids the oldest is its own; the others belong to savepoints.
+	holders: `SELECT virtualtransaction || '/' || coalesce(pid::text, ''),
+			coalesce((array_agg(transactionid::text::bigint ORDER BY age(transactionid) DESC)
+				FILTER (WHERE locktype = 'transactionid'))[1], 0),
+			pid IS NULL
+		FROM pg_locks
+		WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted
+			OR locktype = 'relation' AND mode = 'RowExclusiveLock' AND relation = 'handoff_events_seq'::regclass
+				AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+		GROUP BY virtualtransaction, pid
+		HAVING bool_or(locktype = 'relation')`,
+	ended: raw(`v.xid <> ALL (ARRAY(SELECT x::text::bigint % 4294967296 FROM pg_snapshot_xip(pg_current_snapshot()) x))`),
+	unsafeLog: `SELECT CASE
+			WHEN pg_is_in_recovery() THEN 'the database is a standby; connect to the primary'
+			WHEN seqcache <> 1 THEN 'handoff_events_seq caches numbers, which would lose events; run ALTER SEQUENCE handoff_events_seq CACHE 1'
+			ELSE '' END
+		FROM pg_sequence WHERE seqrelid = 'handoff_events_seq'::regclass`,
+}
+
+func numbered(query string) string {
+	out := make([]byte, 0, len(query)+32)
+	for n := int64(1); ; n++ {
+		before, after, found := strings.Cut(query, "?")
+		if out = append(out, before...); !found {
+			return string(out)
+		}
+		out, query = strconv.AppendInt(append(out, '$'), n, 10), after
+	}
+}
+
+// unnest passes each column as an array in text form, which every driver can bind.
+func unnest(columns ...column) fragment {
+	arrays := make([]fragment, len(columns))
+	names := make([]string, len(columns))
+	for i, c := range columns {
+		sqlType := [...]string{integerKind: "bigint", textKind: "text", bytesKind: "bytea", timeKind: "timestamptz"}[c.kind]
+		arrays[i], names[i] = splice(`?::`+sqlType+`[]`, arrayText(c.values)), c.name
+	}
+	return splice(`unnest(?) AS v(`+strings.Join(names, ", ")+`)`, join(", ", arrays))
+}
+
+func arrayText(values []any) string {
+	out := []byte{'{'}
+	for i, value := range values {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		switch v := value.(type) {
+		case int64:
+			out = strconv.AppendInt(out, v, 10)
+		case string:
+			out = append(out, '"')
+			for _, c := range []byte(v) {
+				if c == '"' || c == '\\' {
+					out = append(out, '\\')
+				}
+				out = append(out, c)
+			}
+			out = append(out, '"')
+		case []byte:
+			out = append(hex.AppendEncode(append(out, `"\\x`...), v), '"')
+		default:
+			out = append(out, "NULL"...)
+		}
+	}
+	return string(append(out, '}'))
+}

@@ -1,0 +1,79 @@
+-- The log. Applications insert, and delivery never changes a row.
+-- It has no CHECK, trigger or second index, since every business transaction would pay for them:
+-- the relay finds an invalid row and keeps it as a dead event.
+CREATE TABLE handoff_events (
+    seq           bigint GENERATED ALWAYS AS IDENTITY (SEQUENCE NAME handoff_events_seq CACHE 1) PRIMARY KEY,
+    created_at    timestamptz NOT NULL DEFAULT clock_timestamp(),
+    deliver_at    timestamptz,
+    event_id      varchar(256) NOT NULL DEFAULT gen_random_uuid()::text,
+    topic         varchar(256) NOT NULL,
+    event_key     varchar(256),
+    event_type    varchar(256),
+    content_type  varchar(256),
+    cause         varchar(256),
+    headers       varchar(65536),
+    payload       text,
+    payload_bytes bytea
+);
+
+-- One row: retention has deleted everything up to floor_seq. Changing routes and deleting events lock it.
+CREATE TABLE handoff_log (
+    id        integer PRIMARY KEY,
+    floor_seq bigint NOT NULL
+);
+
+INSERT INTO handoff_log (id, floor_seq) VALUES (1, 0);
+
+-- From here on, times are microseconds since 1970 on the database's clock.
+CREATE TABLE handoff_routes (
+    name            text PRIMARY KEY,
+    kind            text NOT NULL,
+    topics          text NOT NULL,
+    destination     text NOT NULL,
+    epoch           text NOT NULL,
+    paused          boolean NOT NULL DEFAULT false,
+    mark            bigint NOT NULL,
+    mark_id         text NOT NULL,
+    owed            bytea,
+    low             bigint NOT NULL,
+    version         bigint NOT NULL DEFAULT 0,
+    owner           text NOT NULL DEFAULT '',
+    fence           bigint NOT NULL DEFAULT 0,
+    lease_until     bigint NOT NULL DEFAULT 0,
+    successor       text NOT NULL DEFAULT '',
+    successor_until bigint NOT NULL DEFAULT 0,
+    nudges          bigint NOT NULL DEFAULT 0,
+    delivered       bigint NOT NULL DEFAULT 0,
+    delivered_at    bigint NOT NULL DEFAULT 0,
+    trouble         text NOT NULL DEFAULT '',
+    trouble_since   bigint NOT NULL DEFAULT 0
+) WITH (fillfactor = 20);
+
+-- Copies of the events that wait. A lane is a hash of route, topic and key, and turn orders its rows.
+-- due_at is when a retrying or delayed row is due, or when it died or was skipped.
+CREATE TABLE handoff_parked (
+    turn          bigint NOT NULL,
+    lane          bigint,
+    due_at        bigint,
+    seq           bigint NOT NULL,
+    created_at    bigint NOT NULL,
+    size          bigint NOT NULL,
+    attempts      bigint NOT NULL,
+    route         text NOT NULL,
+    state         text NOT NULL,
+    last_error    text NOT NULL,
+    event_id      text NOT NULL,
+    topic         text NOT NULL,
+    event_key     text,
+    event_type    text,
+    content_type  text,
+    cause         text,
+    headers       text,
+    payload       text,
+    payload_bytes bytea,
+    PRIMARY KEY (turn, route)
+);
+
+CREATE INDEX handoff_parked_lane ON handoff_parked (lane, turn) WHERE lane IS NOT NULL;
+
+CREATE INDEX handoff_parked_due ON handoff_parked (route, state, due_at) WHERE due_at IS NOT NULL;

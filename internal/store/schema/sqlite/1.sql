@@ -1,0 +1,84 @@
+-- The log. Applications insert, and delivery never changes a row. Times are text, in UTC unless they give an offset.
+CREATE TABLE handoff_events (
+    seq           integer PRIMARY KEY AUTOINCREMENT,
+    created_at    text NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%f', 'now')),
+    deliver_at    text CONSTRAINT "deliver_at is a time such as 2030-01-31 18:00:00"
+                  CHECK (deliver_at IS NULL OR deliver_at GLOB '????-??-??*' AND julianday(deliver_at) IS NOT NULL),
+    event_id      text NOT NULL DEFAULT (lower(printf('%s-%s-4%.3s-%x%.3s-%s', hex(randomblob(4)), hex(randomblob(2)),
+                  hex(randomblob(2)), 8 + (random() & 3), hex(randomblob(2)), hex(randomblob(6))))),
+    topic         text NOT NULL,
+    event_key     text,
+    event_type    text,
+    content_type  text,
+    cause         text,
+    headers       text,
+    payload       text,
+    payload_bytes blob,
+    CONSTRAINT "the topic is text" CHECK (typeof(topic) = 'text'),
+    CONSTRAINT "id, topic, key, type and headers are within their limits" CHECK (
+        max(length(event_id), length(topic), ifnull(length(event_key), 0), ifnull(length(event_type), 0),
+            ifnull(length(content_type), 0), ifnull(length(cause), 0)) <= 256
+        AND ifnull(length(headers), 0) <= 65536)
+);
+
+-- One row: retention has deleted everything up to floor_seq. Changing routes and deleting events lock it.
+CREATE TABLE handoff_log (
+    id        integer PRIMARY KEY,
+    floor_seq integer NOT NULL
+);
+
+INSERT INTO handoff_log (id, floor_seq) VALUES (1, 0);
+
+-- From here on, times are microseconds since 1970 on the database's clock.
+CREATE TABLE handoff_routes (
+    name            text PRIMARY KEY,
+    kind            text NOT NULL,
+    topics          text NOT NULL,
+    destination     text NOT NULL,
+    epoch           text NOT NULL,
+    paused          boolean NOT NULL DEFAULT false,
+    mark            integer NOT NULL,
+    mark_id         text NOT NULL,
+    owed            blob,
+    low             integer NOT NULL,
+    version         integer NOT NULL DEFAULT 0,
+    owner           text NOT NULL DEFAULT '',
+    fence           integer NOT NULL DEFAULT 0,
+    lease_until     integer NOT NULL DEFAULT 0,
+    successor       text NOT NULL DEFAULT '',
+    successor_until integer NOT NULL DEFAULT 0,
+    nudges          integer NOT NULL DEFAULT 0,
+    delivered       integer NOT NULL DEFAULT 0,
+    delivered_at    integer NOT NULL DEFAULT 0,
+    trouble         text NOT NULL DEFAULT '',
+    trouble_since   integer NOT NULL DEFAULT 0
+);
+
+-- Copies of the events that wait. A lane is a hash of route, topic and key, and turn orders its rows.
+-- due_at is when a retrying or delayed row is due, or when it died or was skipped.
+CREATE TABLE handoff_parked (
+    turn          integer NOT NULL,
+    lane          integer,
+    due_at        integer,
+    seq           integer NOT NULL,
+    created_at    integer NOT NULL,
+    size          integer NOT NULL,
+    attempts      integer NOT NULL,
+    route         text NOT NULL,
+    state         text NOT NULL,
+    last_error    text NOT NULL,
+    event_id      text NOT NULL,
+    topic         text NOT NULL,
+    event_key     text,
+    event_type    text,
+    content_type  text,
+    cause         text,
+    headers       text,
+    payload       text,
+    payload_bytes blob,
+    PRIMARY KEY (turn, route)
+);
+
+CREATE INDEX handoff_parked_lane ON handoff_parked (lane, turn) WHERE lane IS NOT NULL;
+
+CREATE INDEX handoff_parked_due ON handoff_parked (route, state, due_at) WHERE due_at IS NOT NULL;
