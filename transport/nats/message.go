@@ -1,0 +1,133 @@
+package nats
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode"
+
+	client "github.com/nats-io/nats.go"
+
+	"github.com/handoff/handoff/internal/cloudevents"
+	"github.com/handoff/handoff/transport"
+)
+
+const (
+	// steering starts the names of the headers that the server obeys. Servers of version 2.9 look for
+	// those names anywhere in the header block, so it may stand in no other name or value either.
+	steering        = "Nats-"
+	steeringEscaped = "%4Eats-"
+
+	// maxSubject keeps a publish well within the server's control line, past which it drops the connection.
+	maxSubject = 1024
+
+	subjectRule = "words between single dots, without spaces, '*' or '>'"
+)
+
+// subjects turn topics into subjects.
+type subjects struct {
+	mapped map[string]string
+	prefix string
+}
+
+func newSubjects(mapped map[string]string, prefix string) (subjects, error) {
+	for topic, subject := range mapped {
+		if !isSubject(subject) {
+			return subjects{}, fmt.Errorf("the topic %q is mapped to %.64q, but a subject is %s", topic, subject, subjectRule)
+		}
+	}
+	if prefix != "" {
+		if prefix = strings.TrimSuffix(prefix, "."); !isSubject(prefix) {
+			return subjects{}, fmt.Errorf("the subject prefix is %.64q, but a subject is %s", prefix, subjectRule)
+		}
+		prefix += "."
+	}
+	return subjects{maps.Clone(mapped), prefix}, nil
+}
+
+func (s subjects) of(topic string) string {
+	if subject, ok := s.mapped[topic]; ok {
+		return subject
+	}
+	return s.prefix + topic
+}
+
+// check reports why e must not be published. The server checks none of this.
+func (s subjects) check(e *transport.Event) error {
+	if _, ok := s.mapped[e.Topic]; !ok {
+		if !isSubject(e.Topic) {
+			return fmt.Errorf("the topic %q is no NATS subject, which is %s; map it to one", e.Topic, subjectRule)
+		}
+		if s.prefix == "" && (e.Topic[0] == '$' || strings.HasPrefix(e.Topic, client.InboxPrefix)) {
+			return fmt.Errorf("the topic %q is among NATS's own subjects; map it to another", e.Topic)
+		}
+	}
+	for name := range e.Headers {
+		if strings.Contains(name, steering) || len(name) >= len(steering) && strings.EqualFold(name[:len(steering)], steering) {
+			return fmt.Errorf("an event cannot set the header %q, which would steer the NATS server; rename it", name)
+		}
+	}
+	return nil
+}
+
+func isSubject(s string) bool {
+	previous := '.'
+	for _, r := range s {
+		if r == '*' || r == '>' || r == '.' && previous == '.' || unicode.IsSpace(r) || unicode.IsControl(r) {
+			return false
+		}
+		previous = r
+	}
+	return previous != '.' && len(s) <= maxSubject
+}
+
+// A message is storage for one publish after another. The client copies it before PublishMsg returns.
+type message struct {
+	msg     client.Msg
+	text    []byte
+	headers []cloudevents.Header
+	// names are the keys of msg.Header, whose slices point into values.
+	names, values []string
+}
+
+var messages = sync.Pool{New: func() any { return &message{msg: client.Msg{Header: client.Header{}}} }}
+
+func (m *message) release() {
+	m.msg.Data = nil
+	messages.Put(m)
+}
+
+func (m *message) fill(f *flight, i int) *client.Msg {
+	e := f.batch.Events[i]
+	m.text = strconv.AppendInt(append(m.text[:0], f.replyPrefix...), int64(i), replyBase)
+	replyEnd := len(m.text)
+	m.text = strconv.AppendInt(append(m.text, f.idPrefix...), e.Seq, 10)
+	m.text = append(append(m.text, ':'), cloudevents.Escape(e.ID)...)
+	text := string(m.text)
+
+	m.headers = append(m.headers[:0], cloudevents.Header{Name: client.MsgIdHdr, Value: text[replyEnd:]})
+	m.headers = cloudevents.NATS.Append(m.headers, e)
+	if !slices.EqualFunc(m.names, m.headers, func(name string, h cloudevents.Header) bool { return name == h.Name }) {
+		m.layOut()
+	}
+	for j, h := range m.headers {
+		if m.values[j] = h.Value; strings.Contains(h.Value, steering) {
+			m.values[j] = strings.ReplaceAll(h.Value, steering, steeringEscaped)
+		}
+	}
+	m.msg.Subject, m.msg.Reply, m.msg.Data = f.subjects[i], text[:replyEnd], e.Payload
+	return &m.msg
+}
+
+func (m *message) layOut() {
+	clear(m.msg.Header)
+	m.names = m.names[:0]
+	m.values = slices.Grow(m.values[:0], len(m.headers))[:len(m.headers)]
+	for j, h := range m.headers {
+		m.names = append(m.names, h.Name)
+		m.msg.Header[h.Name] = m.values[j : j+1]
+	}
+}

@@ -1,0 +1,192 @@
+// Package webhook delivers events as HTTP POST requests, with CloudEvents headers and Standard Webhooks signatures.
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/handoff/handoff/internal/redact"
+	"github.com/handoff/handoff/retry"
+	"github.com/handoff/handoff/transport"
+)
+
+const (
+	defaultTimeout     = 15 * time.Second
+	defaultConcurrency = 64
+	connectTimeout     = 5 * time.Second
+
+	// A response's body is read only so that its connection can be used again.
+	maxResponse  = 64 << 10
+	drainTimeout = time.Second
+)
+
+// SinkOptions configure a [Sink]. The zero value sends unsigned requests.
+type SinkOptions struct {
+	// Secrets are Standard Webhooks secrets: base64, usually after "whsec_". A request carries one
+	// signature for each, so give the old and the new one while rotating.
+	Secrets []string
+	// Headers are added to every request as they are, such as Authorization.
+	Headers map[string]string
+	// Timeout bounds one request. The default is 15 seconds.
+	Timeout time.Duration
+	// Concurrency is the number of requests under way at once, each for another key. The default is 64.
+	Concurrency int
+	// TLS sets private certificate authorities or a client certificate. The default trusts the system's.
+	TLS *tls.Config
+}
+
+// A Sink posts each event to one URL. It implements [transport.Sink].
+type Sink struct {
+	url         string
+	destination string
+	static      http.Header
+	signers     []*standardwebhooks.Webhook
+	timeout     time.Duration
+	concurrency int
+	// client is no http.Client, which would follow redirects and put the URL into its errors.
+	client *http.Transport
+	closed atomic.Bool
+}
+
+// NewSink returns a sink for an http or https URL, whose user and password become basic authentication.
+// It makes no request.
+func NewSink(rawURL string, options SinkOptions) (*Sink, error) {
+	u, err := url.Parse(strings.TrimSpace(rawURL))
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		// The parser's error quotes the URL.
+		return nil, errors.New("webhook: the URL is not of the form http(s)://[user:password@]host[:port]/path; percent-encode special characters")
+	}
+	if options.Timeout < 0 || options.Concurrency < 0 {
+		return nil, errors.New("webhook: the timeout and the concurrency cannot be negative")
+	}
+	s := &Sink{
+		destination: redact.URL(u),
+		timeout:     cmp.Or(options.Timeout, defaultTimeout),
+		concurrency: cmp.Or(options.Concurrency, defaultConcurrency),
+	}
+	if s.static, err = staticHeaders(options.Headers, u.User); err != nil {
+		return nil, fmt.Errorf("webhook: %w", err)
+	}
+	if s.signers, err = parseSecrets(options.Secrets); err != nil {
+		return nil, fmt.Errorf("webhook: %w", err)
+	}
+	u.User = nil
+	s.url = u.String()
+	s.client = &http.Transport{
+		Proxy:                  http.ProxyFromEnvironment,
+		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSClientConfig:        options.TLS.Clone(),
+		TLSHandshakeTimeout:    connectTimeout,
+		ForceAttemptHTTP2:      true,
+		HTTP2:                  &http.HTTP2Config{SendPingTimeout: s.timeout, PingTimeout: connectTimeout},
+		MaxIdleConnsPerHost:    s.concurrency,
+		IdleConnTimeout:        time.Minute,
+		MaxResponseHeaderBytes: maxResponse,
+		DisableCompression:     true,
+	}
+	return s, nil
+}
+
+// Limits implements [transport.Sink]. A batch is one event, so that a slow answer holds up no other key.
+func (s *Sink) Limits() transport.Limits { return transport.Limits{Sends: s.concurrency} }
+
+// Destination implements [transport.Sink].
+func (s *Sink) Destination() string { return s.destination }
+
+// Close closes the sink's connections. Call it once the relay has stopped.
+func (s *Sink) Close() error {
+	s.closed.Store(true)
+	s.client.CloseIdleConnections()
+	return nil
+}
+
+// Send implements [transport.Sink].
+func (s *Sink) Send(ctx context.Context, batch transport.Batch) {
+	for i, e := range batch.Events {
+		err := s.post(ctx, e)
+		if err != nil {
+			err = fmt.Errorf("webhook %s: %w", s.destination, err)
+		}
+		batch.Report(i, err)
+	}
+}
+
+func (s *Sink) post(ctx context.Context, e *transport.Event) error {
+	if s.closed.Load() {
+		return retry.Unreachable(errors.New("the sink is closed"))
+	}
+	attempt, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	var connected atomic.Bool
+	request, err := s.request(httptrace.WithClientTrace(attempt, &httptrace.ClientTrace{
+		GetConn: func(string) { connected.Store(false) }, // It runs again when a kept connection proves dead.
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	}), e)
+	if err != nil {
+		return retry.Reject(err)
+	}
+	response, err := s.client.RoundTrip(request)
+	switch {
+	case err == nil:
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case !connected.Load():
+		return retry.Unreachable(fmt.Errorf("cannot connect: %w", err))
+	case attempt.Err() != nil:
+		return fmt.Errorf("no answer in %v: %w", s.timeout, attempt.Err())
+	default:
+		return brokenExchange(err)
+	}
+	if response.ContentLength != 0 {
+		defer time.AfterFunc(drainTimeout, cancel).Stop()
+		_, _ = io.CopyN(io.Discard, response.Body, maxResponse)
+	}
+	_ = response.Body.Close()
+	err = retry.CheckResponse(response)
+	if outcome, _ := retry.Classify(err); outcome == retry.Outage {
+		return fmt.Errorf("%w; %s", err, remedy(response.StatusCode))
+	}
+	return err
+}
+
+// brokenExchange explains an error on an open connection. It spends an attempt, since the event itself
+// may be what crashes the receiver.
+func brokenExchange(err error) error {
+	network, ok := errors.AsType[*net.OpError](err)
+	switch {
+	case ok && network.Op == "remote error":
+		// TLS 1.3 refuses a client certificate only after the handshake.
+		return retry.Unreachable(fmt.Errorf("cannot connect: %w", network))
+	case ok:
+		return fmt.Errorf("the connection broke before an answer: %w", network)
+	default:
+		// net/http quotes what it could not parse, and that may repeat the request.
+		return errors.New("the receiver hung up, or its answer was not valid HTTP")
+	}
+}
+
+func remedy(code int) string {
+	switch code {
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return "check the credentials and the signing secret"
+	case http.StatusNotFound:
+		return "check the URL"
+	case http.StatusGone:
+		return "the receiver has disabled this endpoint, so enable it again or move the route"
+	default:
+		return "redirects are not followed, so give the final URL"
+	}
+}
