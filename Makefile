@@ -1,0 +1,40 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+WEB_MODULES := web/node_modules/.package-lock.json
+
+.PHONY: test test-go test-web lint lint-go lint-web bench
+.NOTPARALLEL:
+
+test: test-go test-web
+
+# The tests start and stop their own servers. Results are not cached, since Go cannot see a server change.
+test-go:
+	@scripts/install-tools gcc postgresql pgbouncer nats-server
+	HANDOFF_TEST_STRICT=1 go test -race -count=1 -timeout=15m ./...
+
+test-web: $(WEB_MODULES)
+	@scripts/install-tools chromium
+	cd web && npm run build && HANDOFF_TEST_STRICT=1 npm test
+
+lint: lint-go lint-web
+
+lint-go: $(GOLANGCI_LINT)
+	go vet ./...
+	$(GOLANGCI_LINT) run
+	cd bench && go vet ./... && $(GOLANGCI_LINT) run
+
+lint-web: $(WEB_MODULES)
+	cd web && npm run lint && npm run typecheck
+
+bench:
+	@scripts/install-tools postgresql nats-server
+	cd bench && go run . $(ARGS)
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(WEB_MODULES): web/package.json web/package-lock.json
+	@scripts/install-tools node npm
+	@node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' || \
+		{ echo "web/ needs Node.js 20 or later, not $$(node -v). Install it, or run: make test-go" >&2; exit 1; }
+	cd web && npm ci --no-audit --no-fund
