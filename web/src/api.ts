@@ -7,7 +7,7 @@ export interface EnqueueOptions {
   /** Ids of commands that must be confirmed first. Refs in the payload add theirs. */
   after?: readonly string[];
   /** Makes enqueueing repeatable: nothing is added if this id is stored or among the last 10,000 confirmed. */
-  id?: string;
+  id?: string | undefined;
 }
 
 /** Names a stored command. */
@@ -59,10 +59,10 @@ export interface Outbox {
   discard(target: Target): Promise<void>;
   /** A command's attached files. */
   files(id: string): Promise<Record<string, File>>;
-  /** The user's commands, or those with the given ids, as a JSON file with attachments as data URLs. */
-  export(ids?: readonly string[]): Promise<Blob>;
-  /** Tries now. Resolves when nothing more can be sent at once: `true` if what is left needs a person. */
-  drain(deadline?: Deadline): Promise<boolean>;
+  /** These commands (default: all listed) as a JSON file, each with its files as data URLs under `data`. */
+  export(commands?: readonly Command[]): Promise<Blob>;
+  /** Starts sending now, without waiting out a backoff. Does not wait for the answers. */
+  drain(): Promise<void>;
   /** Says who is logged in, for all tabs, and ends a pause. */
   login(user: string): Promise<void>;
   /** Carries on as whoever last logged in: for a worker, or a start without a network. */
@@ -72,3 +72,16 @@ export interface Outbox {
   /** Aborts requests and releases every timer, listener and connection. Commands stay stored. */
   close(): void;
 }
+
+/** The status before anything is loaded, and during server rendering. */
+export const NO_STATUS: Status = {
+  ready: false,
+  user: undefined,
+  pending: 0,
+  sending: 0,
+  stuck: 0,
+  overdue: 0,
+  online: true,
+  paused: false,
+  persisted: false,
+};

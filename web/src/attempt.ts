@@ -1,12 +1,12 @@
 import { backoff } from "./async/retry.js";
-import { settle, withDeadline } from "./async/signal.js";
+import { withDeadline } from "./async/signal.js";
 import { type AnyDefinition, isLive, type Problem, type Reply } from "./command.js";
 import { OutboxError } from "./errors.js";
 import type { Config } from "./options.js";
 import { exchange, type Outcome } from "./protocol.js";
 import type { Entry } from "./queue.js";
 import type { Frozen, Session, Stored } from "./record.js";
-import { buildRequest, freeze, resolveUrl, toFiles } from "./request.js";
+import { buildRequest, copyPayload, freeze, toFiles } from "./request.js";
 import {
   findCommand,
   findReceipt,
@@ -45,7 +45,7 @@ async function claim(
   let built: Frozen | undefined;
   let problem: Problem | undefined;
   if (!record.attempts) {
-    const files = record.bytes === undefined ? {} : await transact((tx) => getFiles(tx, record), "readonly");
+    const files = record.bytes ? await transact((tx) => getFiles(tx, record)) : {};
     try {
       built = await freeze(buildRequest(config, definition, command.payload, toFiles(files)));
     } catch (error) {
@@ -61,13 +61,13 @@ async function claim(
       result<Frozen | undefined>(tx.blobs.get([seq, REQUEST])),
     ]);
     if (!maySend(session, user)) {
-      tx.session = session;
+      tx.change.session = session;
       return;
     }
     if (current?.revision !== record.revision || head?.seq !== seq) {
       // This tab's copy is behind, so pass on what is really stored.
-      if (current?.seq !== seq) tx.gone.push([record, await findReceipt(tx, user, id)]);
-      for (const found of [current, head]) if (found) tx.put.push(found);
+      if (current?.seq !== seq) tx.change.gone.push([record, await findReceipt(tx, user, id)]);
+      for (const found of [current, head]) if (found) tx.change.put.push(found);
       return;
     }
     if (!request) {
@@ -76,8 +76,7 @@ async function claim(
     }
     const times = aged(current, performance.now() - seen);
     // The margin covers the time that the request needs to get there.
-    const expired = times.age > retention - Math.min(config.timeout, retention / 10);
-    if (expired && !config.lookupUrl) {
+    if (times.age > retention - Math.min(config.timeout, retention / 10)) {
       update(tx, current, { state: "unknown", problem: { reason: "expired" } });
       return;
     }
@@ -85,9 +84,7 @@ async function claim(
     return {
       session,
       claimed: update(tx, current, { ...times, state: "sending", attempts: current.attempts + 1 }),
-      request: expired
-        ? { method: "GET", url: `${resolveUrl(config.lookupUrl as string, config)}`, headers: [], body: null }
-        : request,
+      request,
     };
   });
 }
@@ -99,7 +96,7 @@ function afterFailure(config: Config, record: Stored, problem: Problem, retryAft
   let state: Stored["state"] = "pending";
   if (reason === "refused" || reason === "protocol" || strikes >= MAX_STRIKES) state = "failed";
   if (reason === "conflict") state = reason;
-  if (reason === "expired") state = "unknown";
+
   const wait =
     reason === "unauthenticated" ? 0 : Math.max(retryAfter, backoff(record.attempts, config.backoff));
   return {
@@ -129,12 +126,13 @@ export async function attempt(
   const granted = await claim(config, transact, entry, definition);
   if (!granted) return;
   const { claimed, request, session } = granted;
-  const sent = await settle((signal) => exchange(config, request, key, credentials?.headers, signal), {
-    signal,
-    timeout: config.timeout + Math.floor((request.body?.byteLength ?? 0) / SLOW_UPLINK),
-  });
-  const outcome: Outcome =
-    sent.status === "ok" ? sent.value : { reason: sent.status === "timeout" ? "timeout" : "network" };
+  const outcome = await withDeadline(
+    (signal) => exchange(config, request, key, credentials?.headers, signal),
+    {
+      signal,
+      timeout: config.timeout + request.body.byteLength / SLOW_UPLINK,
+    },
+  ).catch((error: Error): Outcome => ({ reason: error.name === "TimeoutError" ? "timeout" : "network" }));
   const { reason, retryAfter, retention, ...answer } = outcome;
   const reply = answer as Reply;
 
@@ -144,7 +142,7 @@ export async function attempt(
   const serverId = reason ? undefined : await consult(() => definition.serverId?.(reply.body));
   const rebased =
     reason === "conflict" && rebases < MAX_REBASES
-      ? await consult((signal) => definition.rebase?.(structuredClone(entry.command.payload), reply, signal))
+      ? await consult((signal) => definition.rebase?.(copyPayload(entry.command.payload), reply, signal))
       : undefined;
 
   await transact(async (tx) => {

@@ -11,12 +11,10 @@ export interface Credentials {
 export interface Limits {
   /** Stored commands of one user. Default 50,000. */
   commands: number;
-  /** One payload as JSON. Default 1 MiB. */
-  payloadBytes: number;
-  /** One attached file. Default 25 MiB. */
+  /** Characters of one payload as JSON. Default 1,000,000. */
+  payloadLength: number;
+  /** Bytes of all the files attached to one user's commands. Default 100,000,000. */
   fileBytes: number;
-  /** All attached files. Default 250 MiB. */
-  totalFileBytes: number;
   /** Milliseconds after which a command with files is `overdue`. Default 7 days. */
   fileAge: number;
 }
@@ -37,8 +35,6 @@ export interface OutboxOptions {
   credentials?: RequestCredentials;
   /** For a server that does not echo the key: whether this answer is the server's own, and final. */
   confirm?(reply: Reply & { headers: Headers }): boolean;
-  /** The server's look-up handler, asked before a command is marked `unknown`. */
-  lookupUrl?: string;
   /** Milliseconds that the server keeps keys, until it publishes a figure. Default 30 days. */
   retention?: number;
   /** The IndexedDB database. Outboxes with one name share one queue. Default `handoff`. */
@@ -53,16 +49,14 @@ export interface OutboxOptions {
   onError?(error: unknown): void;
 }
 
-const MiB = 2 ** 20;
 const DAY = 86_400_000;
 
 export function configure(options: OutboxOptions) {
   const { name = "handoff", concurrency = 16, timeout = 30_000, retention = 30 * DAY } = options;
   const limits: Limits = {
     commands: 50_000,
-    payloadBytes: MiB,
-    fileBytes: 25 * MiB,
-    totalFileBytes: 250 * MiB,
+    payloadLength: 1_000_000,
+    fileBytes: 100_000_000,
     fileAge: 7 * DAY,
     ...options.limits,
   };

@@ -1,11 +1,11 @@
 import type { Outbox, Target } from "./api.js";
-import { type Deadline, onAbort, withDeadline } from "./async/signal.js";
+import { type Deadline, withDeadline } from "./async/signal.js";
 import { type AnyDefinition, isLive, type Receipt } from "./command.js";
 import { fail, OutboxError } from "./errors.js";
 import { configure, type OutboxOptions } from "./options.js";
 import { isEditable, randomId, refOf, resumed, type Stored, view } from "./record.js";
 import { createReplica } from "./replica.js";
-import { copyPayload, guarded, readFiles, toFiles } from "./request.js";
+import { copyPayload, readFiles, toFiles } from "./request.js";
 import {
   allCommands,
   findCommand,
@@ -36,6 +36,7 @@ const dataUrl = (file: Blob) =>
 /** Creates an outbox, which starts sending as soon as it has a user. During server rendering it stays idle. */
 export function createOutbox(options: OutboxOptions): Outbox {
   const config = configure(options);
+  const { limits } = config;
   const replica = createReplica(config);
   const { transact, lifetime } = replica;
   let last: Promise<unknown> = Promise.resolve();
@@ -50,9 +51,7 @@ export function createOutbox(options: OutboxOptions): Outbox {
 
   function owner(): string {
     lifetime.signal.throwIfAborted();
-    return (
-      replica.user() ?? fail("signed-out", "no user; pass one to createOutbox or call login, in a browser")
-    );
+    return replica.user() ?? fail("signed-out", "no user; call login, in a browser");
   }
 
   const definitionOf = (type: string): AnyDefinition =>
@@ -71,28 +70,6 @@ export function createOutbox(options: OutboxOptions): Outbox {
     );
   }
 
-  /** Waits until `check`, which runs after every change, settles the wait. */
-  function watch<T>(
-    check: (resolve: (value: T | Promise<T>) => void) => void,
-    deadline: Deadline | undefined,
-  ): Promise<T> {
-    const stops: (() => void)[] = [];
-    return withDeadline(
-      () =>
-        new Promise<T>((resolve, reject) => {
-          const run = () => check(resolve);
-          stops.push(
-            listen(replica.subscribers, run),
-            onAbort(lifetime.signal, () => reject(lifetime.signal.reason)),
-          );
-          run();
-        }),
-      deadline,
-    ).finally(() => {
-      for (const stop of stops) stop();
-    });
-  }
-
   const outbox: Outbox = {
     name: config.name,
     list: replica.commands,
@@ -103,16 +80,20 @@ export function createOutbox(options: OutboxOptions): Outbox {
     async enqueue({ type }, input, { id: given, after = [], files: blobs = {} } = {}) {
       const user = owner();
       const definition = definitionOf(type);
-      const payload = guarded(type, () => copyPayload(input));
+      const payload = copyPayload(input);
       const id = await inTurn(async () => {
-        if (replica.entries().size >= config.limits.commands) {
-          fail("limit", "limits.commands is reached; send or discard some");
-        }
-        const files = await readFiles(blobs, config);
+        const entries = replica.entries();
+        if (entries.size >= limits.commands) fail("limit", `"${type}" is over limits.commands`);
+        let bytes = 0;
+        for (const blob of Object.values(blobs)) bytes += blob?.size || 1;
+        let total = bytes;
+        if (bytes) for (const { record } of entries.values()) total += record.bytes;
+        if (total > limits.fileBytes) fail("limit", `"${type}" is over limits.fileBytes`);
+        const files = await readFiles(blobs);
         return transact(async (tx) => {
           if (given && ((await findCommand(tx, user, given)) || (await findReceipt(tx, user, given))))
             return given;
-          const draft = { definition, user, id: given || randomId(), payload, after, files };
+          const draft = { definition, user, id: given || randomId(), payload, after, files, bytes };
           return (await add(tx, config, draft, !given)).id;
         });
       });
@@ -123,31 +104,35 @@ export function createOutbox(options: OutboxOptions): Outbox {
 
     async confirmed<R>(id: string, deadline?: Deadline) {
       const user = owner();
+      let changed = () => {};
       let receipt: Receipt | undefined;
-      let ended = false;
-      const stop = outbox.onConfirmed((command, given) => {
+      const stopListening = outbox.onConfirmed((command, given) => {
         if (command.id === id) receipt = given;
       });
-      const conclude = async () => {
-        await Promise.resolve();
-        const command = replica.entries().get(id)?.command;
-        if (command)
-          fail("failed", `"${command.type}" is ${command.state}; retry, edit or discard it`, command);
-        receipt ??= await transact((tx) => findReceipt(tx, user, id), "readonly");
-        return (receipt ?? fail("not-found", `command ${id} was discarded or parked`)) as Receipt<R>;
-      };
-      return watch<Receipt<R>>((resolve) => {
-        const command = replica.entries().get(id)?.command;
-        if (ended || (command ? isLive(command) : replica.user() === user && !replica.status().ready)) return;
-        ended = true;
-        resolve(conclude());
-      }, deadline).finally(stop);
+      const unsubscribe = outbox.subscribe(() => changed());
+      try {
+        return await withDeadline(async () => {
+          for (;;) {
+            const command = replica.entries().get(id)?.command;
+            if (receipt || owner() !== user || (!command && replica.status().ready)) break;
+            if (command && !isLive(command)) fail("failed", `"${command.type}" is ${command.state}`, command);
+            await new Promise<void>((resolve) => {
+              changed = resolve;
+            });
+          }
+          receipt ??= await transact((tx) => findReceipt(tx, user, id), "readonly");
+          return (receipt ?? fail("not-found", `command ${id} is gone`)) as Receipt<R>;
+        }, deadline);
+      } finally {
+        stopListening();
+        unsubscribe();
+      }
     },
 
     retry: (target) =>
       withCommand(target, async (tx, record) => {
         const { state, payload } = view(record, config);
-        if (state === "unsupported") fail("invalid", `"${record.type}" is unsupported; edit or discard it`);
+        if (state === "unsupported") fail("invalid", `"${record.type}" is ${state}; edit or discard it`);
         if (state === "sending") return;
         if (isEditable(record)) await rewrite(tx, config, record, definitionOf(record.type), payload);
         else update(tx, record, { ...resumed, ...(state === "unknown" && { age: 0, at: Date.now() }) });
@@ -164,31 +149,18 @@ export function createOutbox(options: OutboxOptions): Outbox {
 
     files: async (id) => toFiles(await withCommand(id, getFiles)),
 
-    async export(ids) {
-      const user = owner();
-      const wanted = ids && new Set(ids);
-      const records = await transact((tx) => allCommands(tx, user), "readonly");
-      const commands = [];
-      for (const record of records.sort((a, b) => a.seq - b.seq)) {
-        if (wanted && !wanted.has(record.id)) continue;
-        const files: Record<string, unknown> = {};
-        const attached =
-          record.bytes === undefined ? {} : await transact((tx) => getFiles(tx, record), "readonly");
-        for (const [field, file] of Object.entries(toFiles(attached))) {
-          files[field] = { ...record.files[field], data: await dataUrl(file) };
-        }
-        commands.push({ ...view(record, config), files });
+    async export(commands = outbox.list()) {
+      const exported = [];
+      for (const command of commands) {
+        const data: Record<string, unknown> = {};
+        for (const field in command.files)
+          data[field] = await dataUrl((await outbox.files(command.id))[field] as File);
+        exported.push({ ...command, data });
       }
-      return new Blob([JSON.stringify({ format: 1, user, commands }, null, 2)], { type: "application/json" });
+      return new Blob([JSON.stringify(exported)], { type: "application/json" });
     },
 
-    async drain(deadline) {
-      await withDeadline(() => inTurn(() => replica.wake(true)), deadline);
-      return watch((resolve) => {
-        const { busy, drained } = replica.senderState();
-        if (!busy) resolve(drained);
-      }, deadline);
-    },
+    drain: () => inTurn(() => replica.wake(true)),
 
     async login(user) {
       if (!user || typeof user !== "string") fail("invalid", "user must be a non-empty string");
@@ -227,6 +199,6 @@ export function createOutbox(options: OutboxOptions): Outbox {
   };
 
   const { user } = options;
-  if (user !== undefined && globalThis.indexedDB) replica.background(() => outbox.login(user));
+  if (user !== undefined && globalThis.indexedDB) replica.background(outbox.login(user));
   return outbox;
 }

@@ -19,54 +19,59 @@ export interface Entry {
  * One tab's copy of one user's commands. Changes may arrive late, twice or out of order. It only proposes what
  * to send: the transaction that records the attempt checks again.
  */
-export class Queue {
-  readonly entries = new Map<string, Entry>();
+export function createQueue(config: Config) {
+  const entries = new Map<string, Entry>();
   /** Each entity's commands, in order. */
-  readonly lanes = new Map<string, Entry[]>();
-  readonly #gone = new Set<string>();
-  readonly #config: Config;
+  const lanes = new Map<string, Entry[]>();
+  const gone = new Set<string>();
 
-  constructor(config: Config) {
-    this.#config = config;
+  function unlink(entry: Entry): void {
+    const { entity } = entry.record;
+    const lane = lanes.get(entity) as Entry[];
+    lane.splice(lane.indexOf(entry), 1);
+    if (!lane.length) lanes.delete(entity);
   }
 
-  /** Returns whether the record was news. */
-  put(record: Stored): boolean {
-    const { id, seq, entity, wait } = record;
-    const known = this.entries.get(id)?.record;
-    if (this.#gone.has(seq + id) || (known?.seq === seq && known.revision >= record.revision)) return false;
-    if (known) this.#unlink(known);
-    const seen = performance.now();
-    // The wall clock can shorten a stored wait but never lengthen it.
-    const left = record.state === "sending" ? LEASE : Math.min(wait, record.at + wait - Date.now());
-    const entry = { record, command: view(record, this.#config), seen, due: seen + left };
-    const lane = this.lanes.get(entity) ?? [];
-    const first = seq < (lane[0]?.record.seq ?? 0);
-    lane.splice(first ? 0 : lane.findLastIndex((other) => other.record.seq < seq) + 1, 0, entry);
-    this.lanes.set(entity, lane);
-    this.entries.set(id, entry);
-    return true;
-  }
-
-  /** Returns whether the removal was news. */
-  delete({ id, seq }: Stored): boolean {
-    if (this.#gone.has(seq + id)) return false;
-    this.#gone.add(seq + id);
-    if (this.#gone.size > TOMBSTONES) this.#gone.delete(this.#gone.values().next().value as string);
-    const known = this.entries.get(id)?.record;
-    if (known?.seq === seq) {
-      this.#unlink(known);
-      this.entries.delete(id);
-    }
-    return true;
-  }
-
-  #unlink(record: Stored): void {
-    const lane = this.lanes.get(record.entity) as Entry[];
-    lane.splice(
-      lane.findIndex((entry) => entry.record === record),
-      1,
-    );
-    if (!lane.length) this.lanes.delete(record.entity);
-  }
+  return {
+    entries,
+    lanes,
+    /** Returns whether the record was news. */
+    put(record: Stored): boolean {
+      const { id, seq, entity, wait } = record;
+      const known = entries.get(id);
+      if (gone.has(seq + id) || (known?.record.seq === seq && known.record.revision >= record.revision))
+        return false;
+      const seen = performance.now();
+      // The wall clock can shorten a stored wait but never lengthen it.
+      const left = record.state === "sending" ? LEASE : Math.min(wait, record.at + wait - Date.now());
+      const entry = { record, command: view(record, config), seen, due: seen + left };
+      const lane = lanes.get(entity) ?? [];
+      let index = 0;
+      // The usual cases, a new first and a new last, take no search.
+      if (seq > (lane[0]?.record.seq ?? seq))
+        index = lane.findLastIndex((other) => other.record.seq < seq) + 1;
+      lane.splice(index, 0, entry);
+      lanes.set(entity, lane);
+      entries.set(id, entry);
+      // Only now, so that the lane is never empty and keeps its place among the others.
+      if (known) unlink(known);
+      return true;
+    },
+    /** Returns whether the removal was news. */
+    delete({ id, seq }: Stored): boolean {
+      if (gone.has(seq + id)) return false;
+      if (gone.add(seq + id).size > TOMBSTONES) {
+        const [oldest = ""] = gone;
+        gone.delete(oldest);
+      }
+      const known = entries.get(id);
+      if (known?.record.seq === seq) {
+        unlink(known);
+        entries.delete(id);
+      }
+      return true;
+    },
+  };
 }
+
+export type Queue = ReturnType<typeof createQueue>;

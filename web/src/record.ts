@@ -1,5 +1,6 @@
 import type { Command, FileInfo, Problem, Receipt, State } from "./command.js";
 import type { Config } from "./options.js";
+import { copyPayload } from "./request.js";
 
 // These shapes are on users' disks. Changing one needs a new database version in store.ts.
 
@@ -17,8 +18,8 @@ export interface Stored {
   entity: string;
   after: string[];
   files: Record<string, FileInfo>;
-  /** The size of the files. Absent without files, which keeps the row out of that index. */
-  bytes?: number | undefined;
+  /** The size of the files, each counted as at least one byte. */
+  bytes: number;
   createdAt: number;
   state: Exclude<State, "unsupported">;
   problem?: Problem | undefined;
@@ -40,8 +41,8 @@ export interface Stored {
 export interface Frozen {
   method: string;
   url: string;
-  headers: [string, string][];
-  body: ArrayBuffer | null;
+  headers: Record<string, string>;
+  body: ArrayBuffer;
 }
 
 export type StoredFiles = Record<string, FileInfo & { data: ArrayBuffer }>;
@@ -62,10 +63,7 @@ export interface Change {
 }
 
 /** 128 random bits. `randomUUID` is missing on plain HTTP. */
-export const randomId = (): string =>
-  Array.from(crypto.getRandomValues(new Uint32Array(4)), (word) => word.toString(16).padStart(8, "0")).join(
-    "",
-  );
+export const randomId = (): string => crypto.getRandomValues(new BigUint64Array(2)).join("-");
 
 /** The fields of a command that was never attempted. */
 export const unattempted = () => ({ ...resumed, key: randomId(), attempts: 0, age: 0, at: Date.now() });
@@ -79,31 +77,27 @@ export const refOf = (id: string): string => `~ref~${id}~`;
 export const isEditable = ({ attempts, problem }: Stored): boolean =>
   !attempts || problem?.reason === "refused" || problem?.reason === "conflict";
 
-export const isOverdue = (record: Stored, config: Config): boolean =>
-  !!record.bytes && Date.now() - record.createdAt > config.limits.fileAge;
-
 /** The command as this version of the app reads it. Nothing is written: another tab may run another version. */
 export function view(record: Stored, config: Config): Command {
-  const { seq, user, bytes, strikes, rebases, at, age, wait, firm, ...shown } = record;
   const definition = config.definitions.get(record.type);
   const current = definition?.version ?? 1;
   let { payload, version } = record;
   if (version < current && definition?.migrate) {
     try {
-      payload = definition.migrate(structuredClone(payload), version);
+      payload = definition.migrate(copyPayload(payload), version);
       version = current;
     } catch (error) {
       config.onError(error);
     }
   }
   return {
-    ...shown,
+    ...record,
     payload,
     version,
     ref: refOf(record.id),
     state: definition && version === current ? record.state : "unsupported",
     optimistic: definition?.optimistic !== false,
     editable: isEditable(record),
-    overdue: isOverdue(record, config),
+    overdue: record.bytes > 0 && Date.now() - record.createdAt > config.limits.fileAge,
   };
 }

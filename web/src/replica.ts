@@ -1,38 +1,28 @@
-import type { Status } from "./api.js";
-import { detach } from "./async/signal.js";
+import { NO_STATUS, type Status } from "./api.js";
+
 import { maySend } from "./attempt.js";
 import { type Command, isLive, type Receipt } from "./command.js";
 import type { Config } from "./options.js";
-import { LEASE, Queue } from "./queue.js";
-import { type Change, isOverdue, type Session, view } from "./record.js";
+import { createQueue, LEASE } from "./queue.js";
+import { type Change, type Session, view } from "./record.js";
 import { createSender } from "./sender.js";
 import { allCommands, createStore, findReceipt, getSession } from "./store.js";
 
 /** A tab can die between its commit and its message, so the others read the database this often. */
 const RELOAD = 60_000;
 
-/** What tabs tell each other: a change, or the ids of commands that are still in flight. */
-type Message = Change | string[];
-
-export const NO_STATUS: Status = {
-  ready: false,
-  user: undefined,
-  pending: 0,
-  sending: 0,
-  stuck: 0,
-  overdue: 0,
-  online: true,
-  paused: false,
-  persisted: false,
-};
+/** What tabs tell each other: a change, or the id of a command that is still in flight. */
+type Message = Change | string;
 
 /** Keeps one tab's view of the outbox in step with the database and the other tabs, and drives its sender. */
 export function createReplica(config: Config) {
   const subscribers = new Set<() => void>();
   const confirmations = new Set<(command: Command, receipt: Receipt) => void>();
   const lifetime = new AbortController();
-  const background = (task: () => unknown) => detach(task, config.onError, lifetime);
-  let queue = new Queue(config);
+  /** Owns work that nobody awaits. What fails because the outbox was closed is no error. */
+  const background = (work: Promise<unknown> | undefined) =>
+    void work?.catch((error) => lifetime.signal.aborted || config.onError(error));
+  let queue = createQueue(config);
   let user: string | undefined;
   let session: Session | undefined;
   let channel: BroadcastChannel | undefined;
@@ -42,7 +32,7 @@ export function createReplica(config: Config) {
   let list: readonly Command[] | undefined;
   let status = NO_STATUS;
 
-  const [transact, closeStore] = createStore(config.name, (change) => {
+  const transact = createStore(config.name, lifetime.signal, (change) => {
     if (!change.put.length && !change.gone.length && !change.session) return;
     channel?.postMessage(change);
     apply(change);
@@ -50,7 +40,7 @@ export function createReplica(config: Config) {
   const sender = createSender(config, {
     transact,
     queue: () => (ready && maySend(session, user) ? queue : undefined),
-    heartbeat: (ids) => channel?.postMessage(ids),
+    heartbeat: (id) => channel?.postMessage(id),
     changed,
   });
 
@@ -98,7 +88,7 @@ export function createReplica(config: Config) {
     if (loading !== queue) return;
     if (session === sessionBefore) session = change.session;
     for (const entry of queue.entries.values()) {
-      if (entry.command.overdue !== isOverdue(entry.record, config)) {
+      if (entry.record.bytes) {
         entry.command = view(entry.record, config);
         list = undefined;
       }
@@ -119,28 +109,28 @@ export function createReplica(config: Config) {
 
   /** `ask` may show a prompt, so it waits for the first command. */
   function checkPersistence(ask?: boolean): void {
-    background(async () => {
-      persisted = !!(await navigator.storage?.[ask ? "persist" : "persisted"]?.());
-      changed();
-    });
+    background(
+      navigator.storage?.[ask ? "persist" : "persisted"]?.().then((granted) => {
+        persisted = granted;
+        changed();
+      }),
+    );
   }
 
   function connect(): void {
     channel = new BroadcastChannel(`handoff:1:${config.name}`);
     channel.onmessage = ({ data }: MessageEvent<Message>) => {
-      if (!Array.isArray(data)) return apply(data);
-      for (const id of data) {
-        const entry = queue.entries.get(id);
-        if (entry?.record.state === "sending") entry.due = performance.now() + LEASE;
-      }
+      if (typeof data !== "string") return apply(data);
+      const entry = queue.entries.get(data);
+      if (entry?.record.state === "sending") entry.due = performance.now() + LEASE;
     };
     const resync = () => {
       sender.wake();
-      background(wake);
+      background(wake());
     };
     for (const event of ["online", "offline", "pageshow"]) addEventListener(event, resync, lifetime);
     globalThis.document?.addEventListener("visibilitychange", () => document.hidden || resync(), lifetime);
-    reloading = setInterval(() => background(ready ? reload : wake), RELOAD);
+    reloading = setInterval(() => background(ready ? reload() : wake()), RELOAD);
     checkPersistence();
   }
 
@@ -151,7 +141,7 @@ export function createReplica(config: Config) {
     user = next;
     ready = false;
     list = undefined;
-    queue = new Queue(config);
+    queue = createQueue(config);
     sender.abort();
     changed();
   }
@@ -173,14 +163,14 @@ export function createReplica(config: Config) {
     switchUser,
     checkPersistence,
     commands,
-    senderState: sender.state,
+
     user: () => user,
     entries: () => queue.entries,
     status(): Status {
       const { online, denied } = sender.state();
       const paused = denied || !maySend(session, user);
       const next = { ...NO_STATUS, ready, user, online, paused, persisted };
-      for (const command of commands()) {
+      for (const { command } of queue.entries.values()) {
         next[isLive(command) ? "pending" : "stuck"]++;
         if (command.state === "sending") next.sending++;
         if (command.overdue) next.overdue++;
@@ -194,7 +184,6 @@ export function createReplica(config: Config) {
       clearInterval(reloading);
       channel?.close();
       channel = undefined;
-      closeStore();
     },
   };
 }

@@ -1,5 +1,5 @@
 import type { AnyDefinition } from "./command.js";
-import { fail, OutboxError } from "./errors.js";
+import { fail } from "./errors.js";
 import type { Config } from "./options.js";
 import type { Frozen, StoredFiles } from "./record.js";
 
@@ -8,25 +8,26 @@ export function guarded<T>(type: string, run: () => T): T {
   try {
     return run();
   } catch (error) {
-    if (error instanceof OutboxError) throw error;
     return fail("invalid", `"${type}": ${error}`, error);
   }
 }
 
 /** Copies a payload, passing each string through `map`. Refuses what JSON would silently change. */
 export function copyPayload(payload: unknown, map: (text: string) => unknown = (text) => text): unknown {
-  const json = JSON.stringify(payload, function (this: Record<string, unknown>, key) {
-    const value = this[key];
+  // A payload is at most this deep, which also ends a cycle.
+  const copy = (value: unknown, depth: number): unknown => {
     if (typeof value === "string") return map(value);
-    const plain =
-      value == null ||
-      typeof value === "boolean" ||
-      Number.isFinite(value) ||
-      [Object.prototype, Array.prototype, null].includes(Object.getPrototypeOf(value));
-    if (!plain) throw new TypeError(`payload field "${key}" is not plain JSON; attach blobs as files`);
-    return value;
-  });
-  return json && JSON.parse(json);
+    if (value == null || value === !!value || Number.isFinite(value)) return value;
+    const inner = (item: unknown) => copy(item, depth - 1);
+    if (depth && Array.isArray(value)) return value.map(inner);
+    if (depth && Object.getPrototypeOf(value) === Object.prototype)
+      return mapValues(value as Record<string, unknown>, inner);
+    return fail(
+      "invalid",
+      `payload holds ${Object.prototype.toString.call(value)}; use plain JSON, and files`,
+    );
+  };
+  return copy(payload, 100);
 }
 
 export const mapValues = <A, B>(object: Record<string, A>, map: (value: A) => B): Record<string, B> =>
@@ -36,20 +37,18 @@ export const toFiles = (files: StoredFiles = {}): Record<string, File> =>
   mapValues(files, (file) => new File([file.data], file.name, file));
 
 /** Reads files into memory: a stored `File` only points at a path, which may be gone days later. */
-export async function readFiles(files: Record<string, Blob>, { limits }: Config): Promise<StoredFiles> {
+export async function readFiles(files: Record<string, Blob>): Promise<StoredFiles> {
   const stored: StoredFiles = {};
   for (const [field, file] of Object.entries(files)) {
-    if (!(file instanceof Blob)) fail("invalid", `file "${field}" is not a Blob`);
-    const { size, type, name = field } = file as File;
-    if (size > limits.fileBytes) fail("limit", `"${name}" is larger than limits.fileBytes`);
-    const data = await file.arrayBuffer().catch((error) => fail("invalid", `cannot read "${name}"`, error));
-    stored[field] = { name, type, size, data };
+    try {
+      const { size, type, name = field } = file as File;
+      stored[field] = { name, type, size, data: await file.arrayBuffer() };
+    } catch (error) {
+      fail("invalid", `file "${field}": ${error}`, error);
+    }
   }
   return stored;
 }
-
-export const resolveUrl = (url: string, { baseUrl = "/" }: Config): URL =>
-  new URL(url, new URL(baseUrl, location.origin));
 
 export function buildRequest(
   config: Config,
@@ -59,16 +58,16 @@ export function buildRequest(
 ): Request {
   return guarded(definition.type, () => {
     const { method = "POST", url, json, form, ...spec } = definition.request(payload, { files });
-    const target = resolveUrl(url, config);
-    if (target.origin !== resolveUrl("", config).origin)
-      throw new TypeError(`set baseUrl to ${target.origin}`);
+    const base = new URL(config.baseUrl ?? "/", location.origin);
+    const target = new URL(url, base);
+    if (target.origin !== base.origin) throw new TypeError(`set baseUrl to ${target.origin}`);
     const headers = new Headers(spec.headers);
-    if (headers.has("Authorization"))
+    if (headers.has("authorization"))
       throw new TypeError("credentials would be stored; return them from auth");
     let body: BodyInit | undefined = spec.body;
     if (json !== undefined) {
       body = JSON.stringify(json);
-      if (!headers.has("Content-Type")) headers.set("Content-Type", "application/json");
+      if (!headers.has("content-type")) headers.set("content-type", "application/json");
     } else if (form) {
       body = new FormData();
       for (const [name, value] of Object.entries(form)) if (value !== undefined) body.append(name, value);
@@ -83,7 +82,7 @@ export async function freeze(request: Request): Promise<Frozen> {
   return {
     method: request.method,
     url: request.url,
-    headers: [...request.headers],
-    body: body.byteLength ? body : null,
+    headers: Object.fromEntries(request.headers),
+    body,
   };
 }

@@ -1,5 +1,5 @@
 import { backoff } from "./async/retry.js";
-import { detach, startTimer } from "./async/signal.js";
+import { startTimer } from "./async/signal.js";
 import { attempt } from "./attempt.js";
 import { isLive } from "./command.js";
 import type { Config } from "./options.js";
@@ -13,8 +13,8 @@ export interface SenderHost {
   transact: Transact;
   /** The commands to send, or nothing while sending is not allowed. */
   queue(): Queue | undefined;
-  /** Tells other tabs that these commands are still in flight. */
-  heartbeat(ids: string[]): void;
+  /** Tells other tabs that a command is still in flight. */
+  heartbeat(id: string): void;
   /** An attempt has ended. */
   changed(): void;
 }
@@ -24,7 +24,7 @@ export function createSender(config: Config, host: SenderHost) {
   const flights = new Map<string, AbortController>();
   const pace = config.backoff?.base ?? 1000;
   let timer: ReturnType<typeof setTimeout> | undefined;
-  let pulse: ReturnType<typeof setInterval> | undefined;
+
   /** Nothing starts before this moment on the monotonic clock. */
   let gate = 0;
   let failures = 0;
@@ -32,44 +32,37 @@ export function createSender(config: Config, host: SenderHost) {
   /** The browser says it is offline, and no answer has shown otherwise. */
   let offline = false;
   let unreachable = false;
-  let busy = false;
-  let drained = true;
 
-  function start(entry: Entry): void {
+  async function start(entry: Entry): Promise<void> {
     const { id } = entry.record;
     const controller = new AbortController();
     const deniedBefore = denials;
     flights.set(id, controller);
-    pulse ??= setInterval(() => host.heartbeat([...flights.keys()]), LEASE / 3);
-    detach(async () => {
-      try {
-        const outcome = await attempt(config, host.transact, entry, denials > 0, controller.signal);
-        if (!outcome || controller.signal.aborted) return;
-        const { reason, status } = outcome;
-        if (status !== undefined) offline = unreachable = false;
-        if (reason === "network") unreachable = true;
-        if (reason === "unauthenticated") {
-          // Requests that were in flight together count as one denial, and so cause one refresh.
-          if (denials === deniedBefore && denials++)
-            gate = performance.now() + backoff(denials, config.backoff);
-        } else {
-          if (deniedBefore) denials = 0;
-          failures = reason && /network|timeout|server|intercepted/.test(reason) ? failures + 1 : 0;
-          if (!failures && !denials) gate = 0;
-        }
-      } catch (error) {
-        if (controller.signal.aborted) return;
-        entry.due = performance.now() + backoff(++failures, config.backoff);
-        throw error;
-      } finally {
-        flights.delete(id);
-        if (!flights.size) {
-          clearInterval(pulse);
-          pulse = undefined;
-        }
-        host.changed();
+    const pulse = setInterval(host.heartbeat, LEASE / 3, id);
+    try {
+      const outcome = await attempt(config, host.transact, entry, denials > 0, controller.signal);
+      if (!outcome || controller.signal.aborted) return;
+      const { reason, status } = outcome;
+      if (status !== undefined) offline = unreachable = false;
+      if (reason === "network") unreachable = true;
+      if (reason === "unauthenticated") {
+        // Requests that were in flight together count as one denial, and so cause one refresh.
+        if (denials === deniedBefore && denials++)
+          gate = performance.now() + backoff(denials, config.backoff);
+      } else {
+        if (deniedBefore) denials = 0;
+        failures = /network|timeout|server|intercepted/.test(`${reason}`) ? failures + 1 : 0;
+        if (!failures && !denials) gate = 0;
       }
-    }, config.onError);
+    } catch (error) {
+      if (controller.signal.aborted) return;
+      entry.due = performance.now() + backoff(++failures, config.backoff);
+      config.onError(error);
+    } finally {
+      flights.delete(id);
+      clearInterval(pulse);
+      host.changed();
+    }
   }
 
   /** Starts whatever may start now, and sets the timer for the rest. */
@@ -80,13 +73,12 @@ export function createSender(config: Config, host: SenderHost) {
     const slots = (denials ? 1 : config.concurrency) - flights.size;
     const ready: Entry[] = [];
     let next = Infinity;
-    let elsewhere = false;
-    drained = true;
+
     for (const lane of host.queue()?.lanes.values() ?? []) {
       const head = lane[0] as Entry;
-      const { id, after, state } = head.record;
+      const { id, after } = head.record;
       if (!isLive(head.command) || after.length) continue;
-      drained = false;
+
       if (slots <= 0) break;
       if (gate > now) {
         next = gate;
@@ -97,10 +89,7 @@ export function createSender(config: Config, host: SenderHost) {
         continue;
       }
       if (head.due <= now) ready.push(head);
-      else {
-        next = Math.min(next, head.due);
-        elsewhere ||= state === "sending";
-      }
+      else next = Math.min(next, head.due);
       // Offline, one command does all the probing. The rest stay unattempted: free to merge, and not ageing.
       if (offline || (!probing && ready.length >= slots)) break;
     }
@@ -109,7 +98,7 @@ export function createSender(config: Config, host: SenderHost) {
       start(ready.reduce((a, b) => (b.record.attempts < a.record.attempts ? b : a)));
       next = gate = now + pace;
     } else ready.forEach(start);
-    busy = elsewhere || flights.size > 0;
+
     if (next < Infinity) timer = startTimer(host.changed, next - now + 1);
   }
 
@@ -119,16 +108,15 @@ export function createSender(config: Config, host: SenderHost) {
     wake(force?: boolean): void {
       offline = navigator.onLine === false;
       gate = offline && !force ? performance.now() + 5 * pace : 0;
-      failures = 0;
+      failures = denials = 0;
       for (const entry of host.queue()?.entries.values() ?? []) {
         if (entry.record.state === "pending" && !entry.record.firm) entry.due = 0;
       }
     },
     /** Aborts the requests in flight. Their commands stay stored under the same keys. */
     abort(): void {
-      denials = 0;
       for (const controller of flights.values()) controller.abort();
     },
-    state: () => ({ online: !offline && !unreachable, denied: denials > 0, busy, drained }),
+    state: () => ({ online: !offline && !unreachable, denied: denials > 0 }),
   };
 }

@@ -1,17 +1,17 @@
-import { withDeadline } from "./async/signal.js";
+import { onAbort, withDeadline } from "./async/signal.js";
 import type { Receipt } from "./command.js";
 import { fail, OutboxError } from "./errors.js";
 import type { Change, Session, Stored } from "./record.js";
 
 const VERSION = 1;
 const STORES = ["commands", "blobs", "receipts", "meta"] as const;
-const TIMEOUT = 30_000;
+const DEADLINE = { timeout: 30_000 };
 
 /**
  * An open transaction. `blobs` holds a command's files at `[seq, FILES]` and its frozen request at
  * `[seq, REQUEST]`, apart from the row, so that listing the queue reads no bodies.
  */
-export type Tx = Record<(typeof STORES)[number], IDBObjectStore> & Change;
+export type Tx = Record<(typeof STORES)[number], IDBObjectStore> & { change: Change };
 export const FILES = 0;
 export const REQUEST = 1;
 
@@ -39,21 +39,21 @@ export const allCommands = (tx: Tx, user: string) =>
 export const getSession = (tx: Tx) => result<Session | undefined>(tx.meta.get("session"));
 
 export function setSession(tx: Tx, previous: Session | undefined, next: Omit<Session, "revision">): void {
-  tx.session = { ...next, revision: (previous?.revision ?? 0) + 1 };
-  tx.meta.put(tx.session, "session");
+  tx.change.session = { ...next, revision: (previous?.revision ?? 0) + 1 };
+  tx.meta.put(tx.change.session, "session");
 }
 
 export function update(tx: Tx, record: Stored, fields: Partial<Stored>): Stored {
   const next = { ...record, ...fields, revision: record.revision + 1 };
   tx.commands.put(next);
-  tx.put.push(next);
+  tx.change.put.push(next);
   return next;
 }
 
 export function remove(tx: Tx, record: Stored, receipt?: Receipt): void {
   tx.commands.delete(record.seq);
   tx.blobs.delete(under(record.seq));
-  tx.gone.push([record, receipt]);
+  tx.change.gone.push([record, receipt]);
 }
 
 function createSchema(db: IDBDatabase): void {
@@ -61,7 +61,7 @@ function createSchema(db: IDBDatabase): void {
   commands.createIndex("id", ["user", "id"], { unique: true });
   commands.createIndex("entity", ["user", "entity"]);
   commands.createIndex("after", "after", { multiEntry: true });
-  commands.createIndex("bytes", "bytes");
+
   db.createObjectStore("receipts", { autoIncrement: true }).createIndex("id", ["user", "id"]);
   db.createObjectStore("blobs");
   db.createObjectStore("meta");
@@ -70,10 +70,10 @@ function createSchema(db: IDBDatabase): void {
 /** Opens the database on first use, and again after any failure. `committed` gets each transaction's change. */
 export function createStore(
   name: string,
+  lifetime: AbortSignal,
   committed: (change: Change) => void,
-): [Transact, close: () => void] {
+): Transact {
   let connection: Promise<IDBDatabase> | undefined;
-  let closed = false;
 
   function disconnect(): void {
     connection?.then(
@@ -92,58 +92,47 @@ export function createStore(
   }
 
   async function begin(mode: IDBTransactionMode): Promise<IDBTransaction> {
-    if (closed) fail("closed", "the outbox is closed");
     connection ??= open();
-    const opening = connection;
-    const db = await withDeadline(() => opening, { timeout: TIMEOUT });
-    return db.transaction(STORES, mode, { durability: "strict" });
+    return (await connection).transaction(STORES, mode, { durability: "strict" });
   }
 
   const transact: Transact = async (work, mode = "readwrite") => {
+    lifetime.throwIfAborted();
     const change: Change = { put: [], gone: [] };
-    let timer: ReturnType<typeof setTimeout> | undefined;
-    let abort: (() => void) | undefined;
+    let native: IDBTransaction | undefined;
     try {
-      // Safari closes connections without an event.
-      const native = await begin(mode).catch(() => {
+      // Safari closes connections without an event, so a failure gets a second try on a new one.
+      const again = () => {
         disconnect();
         return begin(mode);
-      });
-      abort = () => {
-        try {
-          native.abort();
-        } catch {
-          // It has ended or is committing, and its own event tells which.
-        }
       };
-      timer = setTimeout(abort, TIMEOUT);
-      const done = new Promise((resolve, reject) => {
-        native.oncomplete = resolve;
-        native.onabort = () => reject(native.error);
-      });
-      const tx = { ...change } as Tx;
+      const begun = await withDeadline(() => begin(mode).catch(again), DEADLINE);
+      native = begun;
+      const tx = { change } as Tx;
       for (const store of STORES) tx[store] = native.objectStore(store);
-      const [value] = await Promise.all([work(tx), done]).catch((error) => {
-        throw native.error ?? error;
+      const done = new Promise((resolve, reject) => {
+        begun.oncomplete = resolve;
+        begun.onabort = reject;
       });
-      committed({ ...change, session: tx.session });
+      const [value] = await withDeadline(() => Promise.all([work(tx), done]), DEADLINE);
+      committed(change);
       return value;
-    } catch (error) {
-      abort?.();
+    } catch (thrown) {
+      const error = native?.error ?? (thrown as Error);
+      try {
+        native?.abort();
+      } catch {
+        // It has already ended.
+      }
       if (error instanceof OutboxError) throw error;
-      return (error as Error | null)?.name === "QuotaExceededError"
-        ? fail("quota", "storage is full and nothing was saved; free some space", error)
-        : fail("storage", `IndexedDB "${name}" failed and nothing was saved: ${error}`, error);
-    } finally {
-      clearTimeout(timer);
+      return fail(
+        error?.name === "QuotaExceededError" ? "quota" : "storage",
+        `cannot use IndexedDB: ${error}`,
+        error,
+      );
     }
   };
 
-  return [
-    transact,
-    () => {
-      closed = true;
-      disconnect();
-    },
-  ];
+  onAbort(lifetime, disconnect);
+  return transact;
 }

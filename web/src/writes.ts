@@ -16,25 +16,24 @@ export interface Draft {
   payload: unknown;
   after: readonly string[];
   files: StoredFiles;
+  bytes: number;
 }
 
-export const getFiles = async (tx: Tx, { seq, bytes }: Stored): Promise<StoredFiles> =>
-  (bytes !== undefined && (await result<StoredFiles | undefined>(tx.blobs.get([seq, FILES])))) || {};
+export const getFiles = async (tx: Tx, { seq }: Stored): Promise<StoredFiles> =>
+  (await result<StoredFiles | undefined>(tx.blobs.get([seq, FILES]))) ?? {};
 
 /** Checks a draft, puts in the server ids that are known, and finds what it must wait for. */
 async function link(tx: Tx, config: Config, draft: Draft, seq = Infinity) {
   const { definition, user, id } = draft;
   const { type, version = 1 } = definition;
   const targets = new Map(draft.after.map((target) => [target, false]));
-  const copy = guarded(type, () =>
-    copyPayload(draft.payload, (text) => {
-      const target = /^~ref~(.+)~$/.exec(text)?.[1];
-      if (target) targets.set(target, true);
-      return text;
-    }),
-  );
-  if (new TextEncoder().encode(JSON.stringify(copy)).length > config.limits.payloadBytes) {
-    fail("limit", `"${type}" is larger than limits.payloadBytes`);
+  const copy = copyPayload(draft.payload, (text) => {
+    const target = /^~ref~(.+)~$/.exec(text)?.[1];
+    if (target) targets.set(target, true);
+    return text;
+  });
+  if (JSON.stringify([copy]).length > config.limits.payloadLength) {
+    fail("limit", `"${type}" is over limits.payloadLength`);
   }
   const after: string[] = [];
   const serverIds = new Map<string, unknown>();
@@ -44,12 +43,12 @@ async function link(tx: Tx, config: Config, draft: Draft, seq = Infinity) {
     else {
       const receipt = await findReceipt(tx, user, target);
       if (needsId ? receipt?.serverId == null : !receipt) {
-        fail("not-found", `"${type}" depends on ${target}, which is gone, later, or gave no serverId`);
+        fail("not-found", `"${type}" depends on ${target}, which is gone or has no serverId`);
       }
       serverIds.set(refOf(target), receipt?.serverId);
     }
   }
-  const payload = serverIds.size ? copyPayload(copy, (text) => serverIds.get(text) ?? text) : copy;
+  const payload = copyPayload(copy, (text) => serverIds.get(text) ?? text);
   buildRequest(config, definition, payload, toFiles(draft.files));
   const entity = guarded(type, () => `${definition.entity?.(payload, { ref: refOf(id) }) ?? ""}`);
   return { type, version, payload, entity, after };
@@ -57,17 +56,9 @@ async function link(tx: Tx, config: Config, draft: Draft, seq = Infinity) {
 
 /** Stores a new command, or merges it into its entity's last one if `mayMerge`. */
 export async function add(tx: Tx, config: Config, draft: Draft, mayMerge: boolean): Promise<Stored> {
-  const { definition, user, id, files } = draft;
+  const { definition, user, id, files, bytes } = draft;
   const fields = await link(tx, config, draft);
-  const sizes = Object.values(files).map((file) => file.size);
-  let bytes: number | undefined;
-  if (sizes.length) {
-    bytes = sizes.reduce((sum, size) => sum + size);
-    const others = await result<Stored[]>(tx.commands.index("bytes").getAll());
-    if (others.reduce((sum, other) => sum + (other.bytes ?? 0), bytes) > config.limits.totalFileBytes) {
-      fail("limit", "files would pass limits.totalFileBytes; send or discard some");
-    }
-  } else if (mayMerge && definition.coalesce && !definition.serverId) {
+  if (mayMerge && !bytes && definition.coalesce && !definition.serverId) {
     const cursor = tx.commands.index("entity").openCursor([user, fields.entity], "prev");
     const last: Stored | undefined = (await result<IDBCursorWithValue | null>(cursor))?.value;
     if (
@@ -75,7 +66,7 @@ export async function add(tx: Tx, config: Config, draft: Draft, mayMerge: boolea
       last.version === fields.version &&
       last.state === "pending" &&
       !last.attempts &&
-      last.bytes === undefined &&
+      !last.bytes &&
       fields.after.every((target) => last.after.includes(target))
     ) {
       const payload = guarded(last.type, () => definition.coalesce?.(last.payload, fields.payload));
@@ -94,8 +85,8 @@ export async function add(tx: Tx, config: Config, draft: Draft, mayMerge: boolea
     rebases: 0,
   };
   const stored = { ...record, seq: await result<number>(tx.commands.add(record)) };
-  if (sizes.length) tx.blobs.put(files, [stored.seq, FILES]);
-  tx.put.push(stored);
+  if (bytes) tx.blobs.put(files, [stored.seq, FILES]);
+  tx.change.put.push(stored);
   return stored;
 }
 

@@ -30,7 +30,7 @@ export function backoff(attempt: number, { base = 1000, max = 60_000 }: Backoff 
  */
 export function parseRetryAfter(value: string | null | undefined, date?: string | null): number {
   const ms = Number(value) * 1000 || Date.parse(value ?? "") - (Date.parse(date ?? "") || Date.now());
-  return ms > 0 ? ms : 0;
+  return Math.max(ms || 0, 0);
 }
 
 /** Calls `task` until it succeeds, and rejects with its last error. */
