@@ -40,9 +40,13 @@ func (t *Table) Unsaved() (anything, parks, urgent bool) {
 func (t *Table) Backlogged() bool { return len(t.changes) >= t.log.limit.Count }
 
 // BeginSave returns what to write. No other save may begin before [Table.EndSave],
-// and if this one fails the table must be dropped.
-func (t *Table) BeginSave() Save {
-	save := Save{Confirmed: t.confirmed, Died: t.died, Loaded: map[int64]bool{}}
+// and if this one fails the table must be dropped. Without write it only prepares a load,
+// which is allowed while there are no rows to write.
+func (t *Table) BeginSave(write bool) Save {
+	save := Save{Died: t.died, Loaded: map[int64]bool{}}
+	if write {
+		save.Confirmed, t.confirmed = t.confirmed, 0
+	}
 	for _, l := range t.lanes {
 		if len(l.behind) > 0 {
 			t.parkAll(l.behind)
@@ -61,7 +65,7 @@ func (t *Table) BeginSave() Save {
 		save.Changes = append(save.Changes, change)
 	}
 	clear(t.changes)
-	t.confirmed, t.died, t.waiting, t.hungry = 0, nil, 0, false
+	t.died, t.waiting, t.hungry = nil, 0, false
 	t.nextSave++
 	return save
 }

@@ -1,0 +1,95 @@
+package delivery
+
+import (
+	"context"
+	"time"
+
+	"github.com/handoff/handoff/internal/lanes"
+	"github.com/handoff/handoff/internal/position"
+)
+
+// The log is polled: NOTIFY in the writers' transactions would halve their throughput.
+// The interval grows with the time since the last event.
+const (
+	busyPoll = time.Millisecond
+	idlePoll = 75 * time.Millisecond
+)
+
+// reading is a session's state about the log.
+type reading struct {
+	reader      *reader // nil for a route that has only parked events
+	pages       chan page
+	readRunning bool
+	readAt      time.Duration
+	lastRowAt   time.Duration
+	// progress covers exactly the events that were admitted to the table.
+	progress position.Progress
+	moved    bool // since the last save
+
+	// While a topic that is down fills the memory, the reader looks whether others wait behind it.
+	sightings    chan int64
+	lookAt       time.Duration
+	starving     bool
+	starvedUntil int64
+}
+
+func (s *session) startRead(ctx context.Context) {
+	if s.readRunning {
+		return
+	}
+	s.table.Forget()
+	room, _ := s.table.Room()
+	switch {
+	case s.reader == nil || s.table.Backlogged():
+	case full(room):
+		s.startLookAhead(ctx)
+	case s.due(s.readAt):
+		s.readRunning = true
+		checkHeld := s.holds
+		s.jobs.Go(func() { s.pages <- s.reader.read(ctx, checkHeld) })
+	}
+}
+
+func (s *session) endRead(p page) error {
+	if p.err != nil {
+		return p.err
+	}
+	s.now = s.tenure.now()
+	for i, item := range p.items {
+		s.table.Admit(item, p.held != nil && p.held[i], s.now)
+	}
+	s.readRunning, s.progress, s.moved = false, p.progress, s.moved || p.moved
+	s.starving = s.starving && s.progress.Mark() < s.starvedUntil
+	if p.rows > 0 {
+		s.lastRowAt = s.now
+	}
+	if s.readAt = s.now; !p.more {
+		s.readAt += min(max((s.now-s.lastRowAt)/16, busyPoll), idlePoll)
+	}
+	return nil
+}
+
+func (s *session) startLookAhead(ctx context.Context) {
+	if s.starving || s.now < s.lookAt {
+		return
+	}
+	s.lookAt = s.now + lanes.Patience/8
+	var down []string
+	worthwhile := false
+	for _, outage := range s.table.Outages(s.now) {
+		down = append(down, outage.Topic)
+		worthwhile = worthwhile || !outage.Unreachable && s.now-outage.Since >= lanes.Patience
+	}
+	if worthwhile {
+		s.readRunning, s.lookAt = true, s.now
+		s.jobs.Go(func() { s.sightings <- s.reader.lookAhead(ctx, down) })
+	}
+}
+
+func (s *session) endLookAhead(seq int64) {
+	s.readRunning, s.starving, s.starvedUntil = false, seq != 0, seq
+	// Finding nothing takes a scan of the backlog, which may keep the database busy for a tenth of the time.
+	if now := s.tenure.now(); seq == 0 {
+		s.lookAt = now + max(10*(now-s.lookAt), lanes.Patience/2)
+	}
+}

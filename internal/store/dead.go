@@ -1,0 +1,128 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/event"
+	"github.com/handoff/handoff/internal/lanes"
+)
+
+// A Selection picks parked events of one route. Empty fields pick any.
+type Selection struct {
+	Route      string
+	IDs        []string
+	Topic, Key string
+}
+
+func (s *Store) where(selection Selection, state lanes.State) fragment {
+	tests := []fragment{splice(`route = ? AND state = ? AND due_at IS NOT NULL`, selection.Route, string(state))}
+	if len(selection.IDs) > 0 {
+		tests = append(tests, in(s.dialect, "event_id", selection.IDs))
+	}
+	if selection.Topic != "" {
+		tests = append(tests, splice(`topic = ?`, selection.Topic))
+	}
+	if selection.Key != "" {
+		tests = append(tests, splice(`event_key = ?`, selection.Key))
+	}
+	return join(" AND ", tests)
+}
+
+// A Failure is a parked event that is first of its key and has failed.
+type Failure struct {
+	event.Event
+	Route    string
+	Size     int64
+	Attempts int64
+	Error    string
+	// At is when it died, or when it is tried next.
+	At time.Time
+	// Behind counts the later events of its key that wait for it.
+	Behind int64
+}
+
+// Failures lists the selected events that are dead or retrying, the earliest first.
+// It reads only the payloads of at most maxPayload bytes.
+func (s *Store) Failures(ctx context.Context, selection Selection, state lanes.State, limit, maxPayload int) ([]Failure, error) {
+	var (
+		failures           []Failure
+		f                  = Failure{Route: selection.Route}
+		seq, createdAt, at int64
+		c                  content
+	)
+	err := s.read(ctx, func(conn db.Conn) error {
+		return conn.Run(ctx, eachRow(s.statement(`SELECT seq, created_at, due_at, size, attempts, last_error,
+				(SELECT count(*) FROM handoff_parked q WHERE q.lane = p.lane AND q.turn > p.turn), ?
+			FROM (SELECT * FROM handoff_parked WHERE ? AND last_error <> '' ORDER BY due_at, turn LIMIT ?) p ORDER BY due_at, turn`,
+			selectContent(splice(`size <= ?`, int64(maxPayload))), s.where(selection, state), int64(limit)),
+			func() {
+				f.Event, f.At = c.item(seq, createdAt, f.Size, maxPayload).Event, timeOf(at)
+				failures = append(failures, f)
+			}, append([]any{&seq, &createdAt, &at, &f.Size, &f.Attempts, &f.Error, &f.Behind}, c.dest()...)...))
+	})
+	return failures, err
+}
+
+// RetryDead gives the selected dead events a full set of attempts, and returns how many there were.
+// An unrouted event goes back into the log, under its id.
+func (s *Store) RetryDead(ctx context.Context, selection Selection) (int, error) {
+	return s.decide(ctx, selection, func(rows fragment, _ []int64) []db.Statement {
+		if selection.Route == Unrouted {
+			return []db.Statement{
+				s.statement(`INSERT INTO handoff_events (`+contentColumns+`) SELECT `+contentColumns+` FROM handoff_parked WHERE ? ORDER BY turn`, rows),
+				s.statement(`DELETE FROM handoff_parked WHERE ?`, rows),
+			}
+		}
+		return []db.Statement{s.statement(`UPDATE handoff_parked SET state = 'retrying', attempts = 0, due_at = ? WHERE ?`, s.now, rows)}
+	})
+}
+
+// SkipDead gives up the selected dead events, which releases their keys, and returns how many there were.
+func (s *Store) SkipDead(ctx context.Context, selection Selection) (int, error) {
+	return s.decide(ctx, selection, func(rows fragment, held []int64) []db.Statement {
+		return []db.Statement{
+			s.statement(`UPDATE handoff_parked SET state = 'skipped', lane = NULL, due_at = ? WHERE ?`, s.now, rows),
+			s.promote(selection.Route, held),
+		}
+	})
+}
+
+// decideRows bounds one transaction of decide, which holds up the route's saves.
+const decideRows = 1000
+
+// decide changes the selected events that are dead by now; one that dies meanwhile was not what the person saw.
+// It needs no relay: an owner never has a dead event in memory, and asks the table whether a key is held.
+func (s *Store) decide(ctx context.Context, selection Selection, change func(rows fragment, lanes []int64) []db.Statement) (int, error) {
+	began, err := s.Now(ctx)
+	if err != nil {
+		return 0, err
+	}
+	lock := s.nudge(selection.Route)
+	if selection.Route == Unrouted {
+		lock = db.Statement{SQL: lockLogSQL}
+	}
+	for total := 0; ; {
+		var (
+			turns, ids []int64
+			turn, id   int64
+		)
+		tx, err := s.begin(ctx, lock, eachRow(s.statement(`SELECT turn, coalesce(lane, 0) FROM handoff_parked
+			WHERE ? AND due_at <= ? ORDER BY due_at, turn LIMIT ?`, s.where(selection, lanes.Dead), began.UnixMicro(), int64(decideRows)),
+			func() { turns, ids = append(turns, turn), append(ids, id) }, &turn, &id))
+		if err != nil {
+			return total, err
+		}
+		if len(turns) == 0 {
+			tx.Rollback()
+			return total, nil
+		}
+		if err := tx.Commit(ctx, change(splice(`? AND route = ?`, in(s.dialect, "turn", turns), selection.Route), ids)...); err != nil {
+			return total, err
+		}
+		if total += len(turns); len(turns) < decideRows {
+			return total, nil
+		}
+	}
+}

@@ -1,0 +1,79 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/handoff/handoff/db"
+)
+
+// Unrouted stands in for the route of the events that no route matched. No route can have this name.
+const Unrouted = "(unrouted)"
+
+// trimRows bounds one step of retention, which keeps its transaction short.
+const trimRows = 2000
+
+// A Trim is the result of one step of retention.
+type Trim struct {
+	Deleted int64
+	// Unrouted counts the deleted events that no route matched, which are kept as dead.
+	Unrouted int64
+	// More says that another step may find more.
+	More bool
+}
+
+// Trim deletes the oldest events that every route is done with and that are older than keep.
+// Without any route it deletes nothing.
+func (s *Store) Trim(ctx context.Context, keep time.Duration) (trim Trim, err error) {
+	tx, routes, err := s.lockLog(ctx)
+	if err != nil {
+		return trim, err
+	}
+	defer tx.Rollback()
+	var floor, last, skipped int64
+	cutoff := splice(`? - ?`, s.now, keep.Microseconds())
+	// The range ends before the first event that is too young.
+	if err := tx.Run(ctx,
+		scanning(s.statement(`SELECT floor_seq FROM handoff_log WHERE id = 1`), &floor),
+		scanning(s.statement(`SELECT coalesce(min(CASE WHEN young THEN seq - 1 END), max(seq), 0) FROM (
+			SELECT seq, ? > ? AS young FROM handoff_events
+			WHERE seq > (SELECT floor_seq FROM handoff_log WHERE id = 1) AND seq < (SELECT min(low) FROM handoff_routes WHERE kind = ?)
+			ORDER BY seq LIMIT (SELECT CAST(? AS bigint))) oldest`,
+			s.micros("created_at"), cutoff, string(LogRoute), int64(trimRows)), &last)); err != nil {
+		return trim, err
+	}
+	var (
+		statements []db.Statement
+		matches    []fragment
+		names      = []string{Unrouted}
+	)
+	for _, route := range routes {
+		if names = append(names, route.Name); route.Kind == LogRoute {
+			matches = append(matches, s.matches(route.Topics))
+		}
+	}
+	if last > floor {
+		statements = append(statements,
+			counting(s.statement(`INSERT INTO handoff_parked (`+parkedColumns+`)
+				SELECT ?, ? + row_number() OVER (ORDER BY seq), NULL, 'dead', ?, 0, ?, seq, ?, `+payloadSize+`, `+contentColumns+`
+				FROM handoff_events WHERE seq > ? AND seq <= ? AND NOT (?)`,
+				Unrouted, lastTurn, s.now, "no route takes this topic; add one and retry the event, or route the topic to discard:",
+				s.micros("created_at"), floor, last, join(" OR ", matches)), &trim.Unrouted),
+			counting(s.statement(`DELETE FROM handoff_events WHERE seq > ? AND seq <= ?`, floor, last), &trim.Deleted),
+			s.statement(`UPDATE handoff_log SET floor_seq = ? WHERE id = 1`, last))
+	}
+	for _, name := range names {
+		old := splice(`SELECT turn FROM handoff_parked WHERE route = ? AND state = 'skipped' AND due_at < ? ORDER BY due_at LIMIT ?`,
+			name, cutoff, int64(trimRows))
+		statement := s.statement(`DELETE FROM handoff_parked WHERE ? AND route = ?`, s.among("turn", old), name)
+		if err := tx.Run(ctx, counting(statement, &skipped)); err != nil {
+			return trim, err
+		}
+		trim.More = trim.More || skipped == trimRows
+	}
+	if err := tx.Commit(ctx, statements...); err != nil {
+		return Trim{}, err
+	}
+	trim.More = trim.More || trim.Deleted == trimRows
+	return trim, nil
+}
