@@ -27,7 +27,7 @@ export interface Status {
   readonly stuck: number;
   /** Commands whose files are older than `limits.fileAge`. */
   readonly overdue: number;
-  /** False when the last request got no answer, or the browser says offline and nothing has shown otherwise. */
+  /** False when a command's last request found no network, or the browser says so and no answer disproves it. */
   readonly online: boolean;
   /** Sending waits for this user to log in, or for fresh credentials. */
   readonly paused: boolean;

@@ -92,7 +92,7 @@ async function claim(
 /** The stored fields after an outcome that is not a confirmation. */
 function afterFailure(config: Config, record: Stored, problem: Problem, retryAfter = 0): Partial<Stored> {
   const { reason } = problem;
-  const strikes = record.strikes + (reason === "blocked" ? 1 : 0);
+  const strikes = record.strikes + Number(reason === "blocked");
   let state: Stored["state"] = "pending";
   if (reason === "refused" || reason === "protocol" || strikes >= MAX_STRIKES) state = "failed";
   if (reason === "conflict") state = reason;
@@ -146,7 +146,7 @@ export async function attempt(
       : undefined;
 
   await transact(async (tx) => {
-    if (retention && retention > 0) tx.meta.put(retention, "retention");
+    if (retention) tx.meta.put(retention, "retention");
     const current = await findCommand(tx, user, id);
     // Another tab may have confirmed or rebased the command meanwhile.
     if (current?.key !== key) return;

@@ -20,11 +20,6 @@ import {
 } from "./store.js";
 import { add, finish, getFiles, rewrite } from "./writes.js";
 
-function listen<T>(listeners: Set<T>, listener: T): () => void {
-  listeners.add(listener);
-  return () => listeners.delete(listener);
-}
-
 const dataUrl = (file: Blob) =>
   new Promise((resolve, reject) => {
     const reader = new FileReader();
@@ -37,10 +32,11 @@ const dataUrl = (file: Blob) =>
 export function createOutbox(options: OutboxOptions): Outbox {
   const config = configure(options);
   const { limits } = config;
-  const replica = createReplica(config);
-  const { transact, lifetime } = replica;
+  const lifetime = new AbortController();
+  const [methods, transact, background, wake, switchUser, checkPersistence, currentUser, currentQueue] =
+    createReplica(config, lifetime.signal);
   let last: Promise<unknown> = Promise.resolve();
-  let askedToPersist = false;
+  let enqueued = 0;
 
   /** Keeps the order of calls, though one of them has files to read first. */
   function inTurn<T>(task: () => Promise<T>): Promise<T> {
@@ -51,7 +47,7 @@ export function createOutbox(options: OutboxOptions): Outbox {
 
   function owner(): string {
     lifetime.signal.throwIfAborted();
-    return replica.user() ?? fail("signed-out", "no user; call login, in a browser");
+    return currentUser() ?? fail("signed-out", "no user; call login, in a browser");
   }
 
   const definitionOf = (type: string): AnyDefinition =>
@@ -71,18 +67,14 @@ export function createOutbox(options: OutboxOptions): Outbox {
   }
 
   const outbox: Outbox = {
-    name: config.name,
-    list: replica.commands,
-    status: replica.status,
-    subscribe: (listener) => listen(replica.subscribers, () => listener()),
-    onConfirmed: (listener) => listen(replica.confirmations, (...args) => listener(...args)),
+    ...methods,
 
     async enqueue({ type }, input, { id: given, after = [], files: blobs = {} } = {}) {
       const user = owner();
       const definition = definitionOf(type);
       const payload = copyPayload(input);
       const id = await inTurn(async () => {
-        const entries = replica.entries();
+        const { entries } = currentQueue();
         if (entries.size >= limits.commands) fail("limit", `"${type}" is over limits.commands`);
         let bytes = 0;
         for (const blob of Object.values(blobs)) bytes += blob?.size || 1;
@@ -97,8 +89,7 @@ export function createOutbox(options: OutboxOptions): Outbox {
           return (await add(tx, config, draft, !given)).id;
         });
       });
-      if (!askedToPersist) replica.checkPersistence(true);
-      askedToPersist = true;
+      if (!enqueued++) checkPersistence(true);
       return { id, ref: refOf(id) };
     },
 
@@ -113,8 +104,8 @@ export function createOutbox(options: OutboxOptions): Outbox {
       try {
         return await withDeadline(async () => {
           for (;;) {
-            const command = replica.entries().get(id)?.command;
-            if (receipt || owner() !== user || (!command && replica.status().ready)) break;
+            const command = currentQueue().entries.get(id)?.command;
+            if (receipt || owner() !== user || (!command && outbox.status().ready)) break;
             if (command && !isLive(command)) fail("failed", `"${command.type}" is ${command.state}`, command);
             await new Promise<void>((resolve) => {
               changed = resolve;
@@ -160,27 +151,27 @@ export function createOutbox(options: OutboxOptions): Outbox {
       return new Blob([JSON.stringify(exported)], { type: "application/json" });
     },
 
-    drain: () => inTurn(() => replica.wake(true)),
+    drain: () => inTurn(() => wake(true)),
 
     async login(user) {
       if (!user || typeof user !== "string") fail("invalid", "user must be a non-empty string");
-      replica.switchUser(user);
+      switchUser(user);
       await inTurn(async () => {
         await transact(async (tx) => setSession(tx, await getSession(tx), { user }));
-        if (replica.user() === user) await replica.wake();
+        if (currentUser() === user) await wake();
       });
     },
 
     resume: () =>
       inTurn(async () => {
         const session = await transact(getSession, "readonly");
-        replica.switchUser(replica.user() ?? session?.user);
-        await replica.wake();
+        switchUser(currentUser() ?? session?.user);
+        await wake();
       }),
 
     logout({ clear } = {}) {
-      const user = replica.user();
-      replica.switchUser(undefined);
+      const user = currentUser();
+      switchUser(undefined);
       return inTurn(() =>
         transact(async (tx) => {
           const session = await getSession(tx);
@@ -195,10 +186,10 @@ export function createOutbox(options: OutboxOptions): Outbox {
       );
     },
 
-    close: () => replica.close(new OutboxError("closed", "the outbox is closed")),
+    close: () => lifetime.abort(new OutboxError("closed", "the outbox is closed")),
   };
 
   const { user } = options;
-  if (user !== undefined && globalThis.indexedDB) replica.background(outbox.login(user));
+  if (user !== undefined && globalThis.indexedDB) background(outbox.login(user));
   return outbox;
 }

@@ -1,5 +1,5 @@
-import { NO_STATUS, type Status } from "./api.js";
-
+import { NO_STATUS, type Outbox } from "./api.js";
+import { onAbort } from "./async/signal.js";
 import { maySend } from "./attempt.js";
 import { type Command, isLive, type Receipt } from "./command.js";
 import type { Config } from "./options.js";
@@ -14,14 +14,18 @@ const RELOAD = 60_000;
 /** What tabs tell each other: a change, or the id of a command that is still in flight. */
 type Message = Change | string;
 
+function listen<T>(listeners: Set<T>, listener: T): () => void {
+  listeners.add(listener);
+  return () => listeners.delete(listener);
+}
+
 /** Keeps one tab's view of the outbox in step with the database and the other tabs, and drives its sender. */
-export function createReplica(config: Config) {
+export function createReplica(config: Config, lifetime: AbortSignal) {
   const subscribers = new Set<() => void>();
   const confirmations = new Set<(command: Command, receipt: Receipt) => void>();
-  const lifetime = new AbortController();
   /** Owns work that nobody awaits. What fails because the outbox was closed is no error. */
   const background = (work: Promise<unknown> | undefined) =>
-    void work?.catch((error) => lifetime.signal.aborted || config.onError(error));
+    void work?.catch((error) => lifetime.aborted || config.onError(error));
   let queue = createQueue(config);
   let user: string | undefined;
   let session: Session | undefined;
@@ -32,8 +36,8 @@ export function createReplica(config: Config) {
   let list: readonly Command[] | undefined;
   let status = NO_STATUS;
 
-  const transact = createStore(config.name, lifetime.signal, (change) => {
-    if (!change.put.length && !change.gone.length && !change.session) return;
+  const transact = createStore(config.name, lifetime, (change) => {
+    if (!(change.put[0] ?? change.gone[0] ?? change.session)) return;
     channel?.postMessage(change);
     apply(change);
   });
@@ -65,10 +69,12 @@ export function createReplica(config: Config) {
       if (maySend(session, user)) sender.wake();
       else sender.abort();
     }
-    const removed = change.gone.filter(([record]) => record.user === user && queue.delete(record));
-    const written = change.put.filter((record) => record.user === user && queue.put(record));
-    if (removed.length || written.length) list = undefined;
-    for (const [record, receipt] of removed) if (receipt) emit(confirmations, view(record, config), receipt);
+    for (const record of change.put) if (record.user === user && queue.put(record)) list = undefined;
+    for (const [record, receipt] of change.gone) {
+      if (record.user !== user || !queue.delete(record)) continue;
+      list = undefined;
+      if (receipt) emit(confirmations, view(record, config), receipt);
+    }
     changed();
   }
 
@@ -78,7 +84,7 @@ export function createReplica(config: Config) {
     if (owner === undefined) return;
     // Only a command known before the read can be missing from it.
     const missing = new Map(queue.entries);
-    const sessionBefore = session;
+
     const change = await transact(async (tx) => {
       const found: Change = { put: await allCommands(tx, owner), gone: [], session: await getSession(tx) };
       for (const { id } of found.put) missing.delete(id);
@@ -86,7 +92,7 @@ export function createReplica(config: Config) {
       return found;
     }, "readonly");
     if (loading !== queue) return;
-    if (session === sessionBefore) session = change.session;
+
     for (const entry of queue.entries.values()) {
       if (entry.record.bytes) {
         entry.command = view(entry.record, config);
@@ -128,15 +134,17 @@ export function createReplica(config: Config) {
       sender.wake();
       background(wake());
     };
-    for (const event of ["online", "offline", "pageshow"]) addEventListener(event, resync, lifetime);
-    globalThis.document?.addEventListener("visibilitychange", () => document.hidden || resync(), lifetime);
+    for (const event of ["online", "offline"]) addEventListener(event, resync, { signal: lifetime });
+    globalThis.document?.addEventListener("visibilitychange", () => document.hidden || resync(), {
+      signal: lifetime,
+    });
     reloading = setInterval(() => background(ready ? reload() : wake()), RELOAD);
     checkPersistence();
   }
 
   /** Shows and sends nothing of the previous user from this moment on. */
   function switchUser(next: string | undefined): void {
-    if (next !== undefined && !channel && !lifetime.signal.aborted) connect();
+    if (next !== undefined && !channel && !lifetime.aborted) connect();
     if (next === user) return;
     user = next;
     ready = false;
@@ -146,44 +154,45 @@ export function createReplica(config: Config) {
     changed();
   }
 
-  function commands(): readonly Command[] {
-    list ??= [...queue.entries.values()]
-      .sort((a, b) => a.record.seq - b.record.seq)
-      .map((entry) => entry.command);
-    return list;
-  }
-
-  return {
-    transact,
-    subscribers,
-    confirmations,
-    lifetime,
-    background,
-    wake,
-    switchUser,
-    checkPersistence,
-    commands,
-
-    user: () => user,
-    entries: () => queue.entries,
-    status(): Status {
-      const { online, denied } = sender.state();
-      const paused = denied || !maySend(session, user);
-      const next = { ...NO_STATUS, ready, user, online, paused, persisted };
+  const methods: Pick<Outbox, "name" | "list" | "status" | "subscribe" | "onConfirmed"> = {
+    name: config.name,
+    subscribe: (listener) => listen(subscribers, listener),
+    onConfirmed: (listener) => listen(confirmations, listener),
+    list() {
+      list ??= [...queue.entries.values()]
+        .sort((a, b) => a.record.seq - b.record.seq)
+        .map((entry) => entry.command);
+      return list;
+    },
+    status() {
+      const next = { ...NO_STATUS, ...sender.status(), ready, user, persisted };
+      next.paused = !maySend(session, user) || (next.paused && queue.entries.size > 0);
       for (const { command } of queue.entries.values()) {
         next[isLive(command) ? "pending" : "stuck"]++;
         if (command.state === "sending") next.sending++;
         if (command.overdue) next.overdue++;
+        if (command.problem?.reason === "network") next.online = false;
       }
       if (JSON.stringify(next) !== JSON.stringify(status)) status = next;
       return status;
     },
-    close(reason: unknown): void {
-      lifetime.abort(reason);
-      switchUser(undefined);
-      clearInterval(reloading);
-      channel?.close();
-      channel = undefined;
-    },
   };
+
+  onAbort(lifetime, () => {
+    switchUser(undefined);
+    clearInterval(reloading);
+    channel?.close();
+    channel = undefined;
+  });
+
+  return [
+    methods,
+    transact,
+    background,
+    wake,
+    switchUser,
+    checkPersistence,
+    () => user,
+    () => queue,
+  ] as const;
 }

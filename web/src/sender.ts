@@ -31,7 +31,6 @@ export function createSender(config: Config, host: SenderHost) {
   let denials = 0;
   /** The browser says it is offline, and no answer has shown otherwise. */
   let offline = false;
-  let unreachable = false;
 
   async function start(entry: Entry): Promise<void> {
     const { id } = entry.record;
@@ -43,8 +42,7 @@ export function createSender(config: Config, host: SenderHost) {
       const outcome = await attempt(config, host.transact, entry, denials > 0, controller.signal);
       if (!outcome || controller.signal.aborted) return;
       const { reason, status } = outcome;
-      if (status !== undefined) offline = unreachable = false;
-      if (reason === "network") unreachable = true;
+      if (status) offline = false;
       if (reason === "unauthenticated") {
         // Requests that were in flight together count as one denial, and so cause one refresh.
         if (denials === deniedBefore && denials++)
@@ -117,6 +115,6 @@ export function createSender(config: Config, host: SenderHost) {
     abort(): void {
       for (const controller of flights.values()) controller.abort();
     },
-    state: () => ({ online: !offline && !unreachable, denied: denials > 0 }),
+    status: () => ({ online: !offline, paused: denials > 0 }),
   };
 }

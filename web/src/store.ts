@@ -39,7 +39,8 @@ export const allCommands = (tx: Tx, user: string) =>
 export const getSession = (tx: Tx) => result<Session | undefined>(tx.meta.get("session"));
 
 export function setSession(tx: Tx, previous: Session | undefined, next: Omit<Session, "revision">): void {
-  tx.change.session = { ...next, revision: (previous?.revision ?? 0) + 1 };
+  // With the clock in it, the revision still grows after the browser has wiped the database.
+  tx.change.session = { ...next, revision: Math.max((previous?.revision ?? 0) + 1, Date.now()) };
   tx.meta.put(tx.change.session, "session");
 }
 

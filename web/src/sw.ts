@@ -48,7 +48,7 @@ function drain({ syncTimeout = 120_000, ...options }: SyncOptions): Promise<void
         check();
       });
     },
-    { timeout: syncTimeout },
+    { timeout: syncTimeout, grace: 0 },
   );
 }
 

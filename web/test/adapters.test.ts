@@ -176,15 +176,16 @@ test("a new mutation is stored while offline", async ({ tab, context }) => {
 test("the service worker drains the same queue with the page closed", async ({ server, onTestFinished }) => {
   const context = await launchProfile("");
   onTestFinished(() => context.close());
-  await context.grantPermissions(["background-sync"]);
+
   server.onWrite = () => ({ status: 503 });
   const page = await openTab(context, server.url, SLOW);
+  for (const text of ["a", "b"]) await write(page, text);
+  await untilList(page, [{ state: "pending", attempts: 1 }, {}]);
   await page.evaluate(async () => {
     await navigator.serviceWorker.register("/sw.js");
     await navigator.serviceWorker.ready;
     lib.requestSync(outbox);
   });
-  for (const text of ["a", "b"]) await write(page, text);
   await expect
     .poll(() => server.writes.some(({ headers }) => headers.referer?.endsWith("/sw.js")))
     .toBe(true);

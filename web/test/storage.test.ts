@@ -110,6 +110,7 @@ test("a full disk is a typed error, and neither the command nor its file is save
   await page.evaluate(() => start());
   expect(await attach(page, 3_000_000)).toBe("quota");
   expect(await list(page)).toEqual([]);
+  await cdp.send("Storage.overrideQuotaForOrigin", { origin: server.url });
   await passBy(page);
   await reload(page);
   expect(await list(page)).toEqual([]);

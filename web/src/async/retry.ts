@@ -29,7 +29,10 @@ export function backoff(attempt: number, { base = 1000, max = 60_000 }: Backoff 
  * so that a wrong device clock does not matter.
  */
 export function parseRetryAfter(value: string | null | undefined, date?: string | null): number {
-  const ms = Number(value) * 1000 || Date.parse(value ?? "") - (Date.parse(date ?? "") || Date.now());
+  const seconds = Number(value);
+  const ms = Number.isNaN(seconds)
+    ? Date.parse(`${value}`) - (Date.parse(`${date}`) || Date.now())
+    : seconds * 1000;
   return Math.max(ms || 0, 0);
 }
 

@@ -3,6 +3,8 @@ import { type Deadline, linkSignal, settle, type Task, withDeadline } from "./si
 export interface ScopeOptions extends Deadline {
   /** What a failed required task does to the others: `"cancel"` them (default) or `"wait"` for them. */
   siblings?: "cancel" | "wait";
+  /** Milliseconds that aborted tasks get to unwind before the clean-ups run without them. Default 1,000. */
+  grace?: number;
 }
 
 /** An optional task that failed or ran into its own timeout. */
@@ -34,6 +36,7 @@ export async function scope<T>(
 ): Promise<T> {
   const { signal, abort } = linkSignal(options);
   const running = new Set<Promise<unknown>>();
+  const unwinding = new Set<Promise<unknown>>();
   const cleanUps: (() => unknown)[] = [];
   const warnings: Warning[] = [];
   const errors: unknown[] = [];
@@ -56,13 +59,23 @@ export async function scope<T>(
     return task;
   }
 
+  /** An aborted task's promise rejects at once, while its own `finally` blocks may still be running. */
+  function tracked<V>(task: Task<V>): Task<V> {
+    return (inner) => {
+      const work = Promise.resolve(task(inner));
+      const over: Promise<unknown> = Promise.allSettled([work]).then(() => unwinding.delete(over));
+      unwinding.add(over);
+      return work;
+    };
+  }
+
   const handle: Scope = {
     signal,
     warnings,
-    required: (task, deadline) => own(() => withDeadline(task, { ...deadline, signal })),
+    required: (task, deadline) => own(() => withDeadline(tracked(task), { ...deadline, signal })),
     optional: (name, task, deadline) =>
       own(async () => {
-        const result = await settle(task, { ...deadline, signal });
+        const result = await settle(tracked(task), { ...deadline, signal });
         if (result.status === "ok") return result.value;
         if (result.status === "cancelled" || signal.aborted) throw result.error;
         warnings.push({ name, status: result.status, error: result.error });
@@ -79,6 +92,7 @@ export async function scope<T>(
   while (running.size > 0) await Promise.all(running);
   ended = true;
   abort();
+  await settle(() => Promise.all(unwinding), { timeout: options.grace ?? 1000 });
   for (const cleanUp of cleanUps.reverse()) {
     try {
       await cleanUp();

@@ -35,15 +35,15 @@ export const launch = (args: readonly string[] = []): Promise<Browser> =>
 export const launchProfile = (dir: string, args: readonly string[] = []): Promise<BrowserContext> =>
   chromium.launchPersistentContext(dir, launchOptions(args));
 
-/** Bundles a script for a page or a worker. React is the development build, in which Strict Mode is active. */
-export async function bundle(entry: string): Promise<string> {
+/** Bundles a script for a page or a worker. Strict Mode is active only in `development`. */
+export async function bundle(entry: string, mode = "development"): Promise<string> {
   const { outputFiles } = await build({
     entryPoints: [entry],
     bundle: true,
     write: false,
     jsx: "automatic",
     logLevel: "error",
-    define: { "process.env.NODE_ENV": '"development"' },
+    define: { "process.env.NODE_ENV": JSON.stringify(mode) },
   });
   return outputFiles.map((file) => file.text).join("");
 }

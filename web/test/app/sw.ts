@@ -1,0 +1,4 @@
+import { drainOnSync } from "handoff-client/sw";
+import { setLike } from "./commands";
+
+drainOnSync({ commands: [setLike] });
