@@ -213,12 +213,12 @@ func (x *exchange) isServersOwn(response *http.Response) bool {
 }
 
 // isKeyProblem recognises the problems that blame the key itself, which no resend can mend.
-func isKeyProblem(code int, body []byte) bool {
-	name := map[int]string{http.StatusBadRequest: "key-missing", http.StatusUnprocessableEntity: "key-reused"}[code]
+func isKeyProblem(status int, body []byte) bool {
 	var problem struct {
-		Type string `json:"type"`
+		Code string `json:"code"`
 	}
-	return name != "" && json.Unmarshal(body, &problem) == nil && strings.HasSuffix(problem.Type, name)
+	return status >= http.StatusBadRequest && json.Unmarshal(body, &problem) == nil &&
+		slices.Contains([]string{"key-missing", "key-invalid", "key-reused"}, problem.Code)
 }
 
 // A resumedBody is what was read ahead, and then the rest.

@@ -55,7 +55,7 @@ func (s *script) RoundTrip(r *http.Request) (*http.Response, error) {
 		case "torn":
 			body = iotest.ErrReader(io.ErrUnexpectedEOF)
 		default:
-			body = strings.NewReader(`{"type":"urn:problem:` + word + `"}`)
+			body = strings.NewReader(`{"code":"` + word + `"}`)
 		}
 	}
 	code, err := strconv.Atoi(words[0])

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// steering starts the names of the headers that the server obeys. Servers of version 2.9 look for
-	// those names anywhere in the header block, so it may stand in no other name or value either.
+	// steering starts the names of the headers that the server obeys. Server 2.9 looks only at a name's
+	// first occurrence in the header block, so one inside another name or value can hide the real header.
 	steering        = "Nats-"
 	steeringEscaped = "%4Eats-"
 

@@ -1,6 +1,7 @@
 package nats_test
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -63,6 +64,10 @@ func TestOnlyJetStreamConfirms(t *testing.T) {
 	wantOutage(t, send(t, newSink(t, url, nats.SinkOptions{Timeout: time.Second}), silent), false, "did not acknowledge")
 
 	sink := newSink(t, url, nats.SinkOptions{})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second) // The route's deadline may come first.
+	defer cancel()
+	testenv.WantOutcome(t, testenv.Send(ctx, sink, testenv.Event(silent))[0], retry.Outage)
+
 	for _, answer := range []string{"", "ok", "{}", `{"seq":1}`, `{"stream":"s","seq":0,"duplicate":true}`, `{"stream":"s","seq":0}`} {
 		wantOutage(t, send(t, sink, subscribe(func(m *client.Msg) { _ = m.Respond([]byte(answer)) })), false)
 	}

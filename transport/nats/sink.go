@@ -19,7 +19,7 @@ import (
 const (
 	defaultTimeout = 10 * time.Second
 	// stuckAfter is how long a write may outlast its context before the connection is closed to end it.
-	stuckAfter = time.Second
+	stuckAfter = 250 * time.Millisecond
 )
 
 // SinkOptions configure a [Sink]. With the zero value an event's subject is its topic.
@@ -105,20 +105,23 @@ func (s *Sink) Send(ctx context.Context, batch transport.Batch) {
 	defer c.track(f)()
 	s.publish(ctx, c, f)
 
-	timeout := time.NewTimer(s.timeout)
-	defer timeout.Stop()
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
 	select {
 	case <-f.done:
 	case <-ctx.Done():
 	case <-c.ctx.Done():
-	case <-timeout.C:
 	}
 	f.failRest(func(subject string) error {
-		if err := cmp.Or(ctx.Err(), context.Cause(c.ctx)); err != nil {
-			return err
+		switch {
+		case errors.Is(ctx.Err(), context.Canceled):
+			return ctx.Err()
+		case c.ctx.Err() != nil:
+			return context.Cause(c.ctx)
 		}
+		// Whichever deadline has passed, the silence is not the event's fault.
 		return retry.Down(fmt.Errorf(
-			"JetStream did not acknowledge subject %q in %v; check that a stream takes it and that the server is healthy", subject, s.timeout))
+			"JetStream did not acknowledge subject %q: %w; check that a stream takes it and that the server is healthy", subject, ctx.Err()))
 	})
 }
 
@@ -142,7 +145,7 @@ func (s *Sink) connect(ctx context.Context) (*connection, error) {
 	case <-c.ctx.Done():
 		return nil, context.Cause(c.ctx)
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, retry.Unreachable(fmt.Errorf("still connecting to %s: %w", s.servers.redacted, ctx.Err()))
 	}
 }
 

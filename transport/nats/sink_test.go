@@ -181,17 +181,17 @@ func TestUnsendableEventIsRejectedAlone(t *testing.T) {
 	s.wantCount(1)
 }
 
-func TestHeaderNamesInValuesDoNotSteerTheServer(t *testing.T) {
+func TestHeaderNamesInValuesDoNotConfuseTheServer(t *testing.T) {
 	s := newStream(t, testenv.NATS(t), jetstream.StreamConfig{})
 	sink := newSink(t, s.url, nats.SinkOptions{})
 	keys := []string{"Nats-Expected-Stream:other", "Nats-Rollup:all"}
-	for range 30 { // The order of headers is random, and the server takes the first match.
+	for range 30 { // The order of headers is random, and a match before the real header hides it.
 		keys = append(keys, "Nats-Msg-Id:same")
 	}
 	for _, key := range keys {
 		e := testenv.Event(s.name)
 		e.Key = key
-		testenv.Require(t, testenv.Send(t.Context(), sink, e)[0])
+		testenv.Require(t, errors.Join(testenv.Send(t.Context(), sink, e, e)...))
 	}
 	s.wantCount(uint64(len(keys)))
 	if got := s.events()[0].Key; got != keys[0] {

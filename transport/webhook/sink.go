@@ -141,10 +141,10 @@ func (s *Sink) post(ctx context.Context, e *transport.Event) error {
 	response, err := s.client.RoundTrip(request)
 	switch {
 	case err == nil:
+	case !connected.Load() && !errors.Is(ctx.Err(), context.Canceled):
+		return retry.Unreachable(fmt.Errorf("cannot connect: %w", err))
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case !connected.Load():
-		return retry.Unreachable(fmt.Errorf("cannot connect: %w", err))
 	case attempt.Err() != nil:
 		return fmt.Errorf("no answer in %v: %w", s.timeout, attempt.Err())
 	default:
