@@ -1,0 +1,170 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// A config is handoff.yaml.
+type config struct {
+	DB          expanded      `yaml:"db"`
+	Retention   duration      `yaml:"retention"`
+	MaxPayload  size          `yaml:"max_payload"`
+	Lease       duration      `yaml:"lease"`
+	StopTimeout duration      `yaml:"stop_timeout"`
+	Routes      []routeConfig `yaml:"routes"`
+}
+
+type routeConfig struct {
+	Name        expanded `yaml:"name"`
+	To          expanded `yaml:"to"`
+	Topics      list     `yaml:"topics"`
+	From        expanded `yaml:"from"`
+	MaxAttempts int      `yaml:"max_attempts"`
+	Timeout     duration `yaml:"timeout"`
+	Backoff     struct {
+		Initial duration `yaml:"initial"`
+		Max     duration `yaml:"max"`
+	} `yaml:"backoff"`
+
+	Secret      list    `yaml:"secret"`
+	Headers     mapping `yaml:"headers"`
+	Concurrency int     `yaml:"concurrency"`
+
+	Subjects        mapping  `yaml:"subjects"`
+	SubjectPrefix   expanded `yaml:"subject_prefix"`
+	CredentialsFile expanded `yaml:"credentials_file"`
+}
+
+// maxFile bounds a configuration or secret file.
+const maxFile = 1 << 20
+
+func readSmallFile(path string) ([]byte, error) {
+	file, err := os.Open(path) //nolint:gosec // The operator names it.
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, maxFile+1))
+	if len(data) > maxFile {
+		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
+	}
+	return data, err
+}
+
+func readConfig(path string) (cfg config, err error) {
+	data, err := readSmallFile(path)
+	if err != nil {
+		return cfg, fmt.Errorf("config: %w", err)
+	}
+	if err := decodeYAML(data, &cfg); err != nil {
+		return cfg, fmt.Errorf("%s: %s", path, strings.NewReplacer("yaml: ", "", "unmarshal errors:", "").Replace(err.Error()))
+	}
+	if len(cfg.Routes) == 0 {
+		return cfg, fmt.Errorf("%s has no routes", path)
+	}
+	for i, route := range cfg.Routes {
+		if route.To == "" {
+			return cfg, fmt.Errorf(`%s: route %d has no "to"`, path, i+1)
+		}
+	}
+	return cfg, nil
+}
+
+// decodeYAML reads one document strictly. No error quotes a value, which may be a secret.
+func decodeYAML(data []byte, target any) error {
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	var document yaml.Node
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return errors.New("the file is empty")
+	} else if err != nil {
+		return err
+	}
+	for {
+		var extra yaml.Node
+		if err := decoder.Decode(&extra); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil || extra.Content[0].Tag != "!!null" {
+			return errors.New(`the file has a second document after "---"; it takes one`)
+		}
+	}
+	if err := checkShape(document.Content[0], reflect.TypeOf(target).Elem(), "the file", map[shaped]bool{}); err != nil {
+		return err
+	}
+	return document.Decode(target)
+}
+
+type shaped struct {
+	node *yaml.Node
+	want reflect.Type
+}
+
+// checkShape compares a node with the type that it will fill, and writes its field names as that type spells them.
+// seen keeps aliases from multiplying the work.
+func checkShape(node *yaml.Node, want reflect.Type, name string, seen map[shaped]bool) error {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	if seen[shaped{node, want}] || node.Tag == "!!null" {
+		return nil
+	}
+	seen[shaped{node, want}] = true
+	expect := func(what string) error { return fmt.Errorf("line %d: %s must be %s", node.Line, name, what) }
+	switch kind := want.Kind(); {
+	case kind == reflect.Slice && node.Kind == yaml.SequenceNode:
+		for _, item := range node.Content {
+			if err := checkShape(item, want.Elem(), "each entry of "+name, seen); err != nil {
+				return err
+			}
+		}
+	case kind == reflect.Struct || kind == reflect.Map:
+		if node.Kind != yaml.MappingNode {
+			return expect(`lines of the form "name: value"`)
+		}
+		return checkFields(node, want, seen)
+	case kind == reflect.Slice && want != reflect.TypeFor[list]():
+		return expect(`a list, with "- " before each entry`)
+	case node.Kind != yaml.ScalarNode:
+		return expect("a single value; put it in quotes if it has brackets or braces")
+	case kind == reflect.Int && node.ShortTag() != "!!int":
+		return expect("a whole number")
+	}
+	return nil
+}
+
+func checkFields(node *yaml.Node, want reflect.Type, seen map[shaped]bool) error {
+	var names []string
+	if want.Kind() == reflect.Struct {
+		for field := range want.Fields() {
+			names = append(names, field.Tag.Get("yaml"))
+		}
+	}
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, valueType := pair[0], want
+		switch {
+		case key.Tag == "!!merge":
+		case want.Kind() == reflect.Map:
+			valueType = want.Elem()
+		default:
+			i := slices.Index(names, strings.ToLower(key.Value))
+			if i < 0 {
+				// A missing space makes a value part of the name.
+				shown, _, _ := strings.Cut(key.Value, ":")
+				return fmt.Errorf("line %d: unknown field %.40q; the fields here are %s", key.Line, shown, strings.Join(names, ", "))
+			}
+			key.Value, valueType = names[i], want.Field(i).Type
+		}
+		if err := checkShape(pair[1], valueType, key.Value, seen); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,72 @@
+// Command handoff relays the events of a transactional outbox, and lets an operator see and steer that.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+type commands struct {
+	Migrate migrateCommand `cmd:"" help:"Create or upgrade Handoff's tables, or print the SQL that does."`
+	Relay   relayCommand   `cmd:"" help:"Deliver events until stopped."`
+	Status  statusCommand  `cmd:"" help:"Show each route's backlog and owner, and why it is stuck."`
+	Dead    deadCommands   `cmd:"" help:"Look at, retry or skip the events that wait for a person."`
+	Route   routeCommands  `cmd:"" help:"List, pause, resume, move or delete routes."`
+}
+
+// An invocation is what a command runs with.
+type invocation struct {
+	context.Context
+	out, log io.Writer
+}
+
+// The exit codes.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+	os.Exit(run(invocation{ctx, os.Stdout, os.Stderr}, os.Args[1:]))
+}
+
+func run(in invocation, args []string) int {
+	helped := false
+	parser := kong.Must(&commands{},
+		kong.Name("handoff"),
+		kong.Description("Handoff carries events from your database's transactions to brokers and webhooks, in order and without loss."),
+		kong.DefaultEnvars("HANDOFF"),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 110}),
+		kong.Writers(in.out, in.log),
+		kong.Exit(func(int) { helped = true }))
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	if helped {
+		return 0
+	}
+	if err == nil {
+		err = command.Run(in)
+	}
+	if err == nil {
+		return 0
+	}
+	line := "handoff: " + printable(strings.Join(strings.Fields(err.Error()), " "))
+	if _, isUsage := errors.AsType[*kong.ParseError](err); isUsage {
+		fmt.Fprintln(in.log, line+" (see --help)")
+		return exitUsage
+	}
+	fmt.Fprintln(in.log, line)
+	return exitFailure
+}
