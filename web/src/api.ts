@@ -27,7 +27,7 @@ export interface Status {
   readonly stuck: number;
   /** Commands whose files are older than `limits.fileAge`. */
   readonly overdue: number;
-  /** False when a command's last request found no network, or the browser says so and no answer disproves it. */
+  /** False when pending commands find no network, or the browser says so and no answer disproves it. */
   readonly online: boolean;
   /** Sending waits for this user to log in, or for fresh credentials. */
   readonly paused: boolean;
@@ -72,16 +72,3 @@ export interface Outbox {
   /** Aborts requests and releases every timer, listener and connection. Commands stay stored. */
   close(): void;
 }
-
-/** The status before anything is loaded, and during server rendering. */
-export const NO_STATUS: Status = {
-  ready: false,
-  user: undefined,
-  pending: 0,
-  sending: 0,
-  stuck: 0,
-  overdue: 0,
-  online: true,
-  paused: false,
-  persisted: false,
-};

@@ -67,7 +67,8 @@ async function claim(
     if (current?.revision !== record.revision || head?.seq !== seq) {
       // This tab's copy is behind, so pass on what is really stored.
       if (current?.seq !== seq) tx.change.gone.push([record, await findReceipt(tx, user, id)]);
-      for (const found of [current, head]) if (found) tx.change.put.push(found);
+      if (current) tx.change.put.push(current);
+      if (head) tx.change.put.push(head);
       return;
     }
     if (!request) {
@@ -93,9 +94,8 @@ async function claim(
 function afterFailure(config: Config, record: Stored, problem: Problem, retryAfter = 0): Partial<Stored> {
   const { reason } = problem;
   const strikes = record.strikes + Number(reason === "blocked");
-  let state: Stored["state"] = "pending";
-  if (reason === "refused" || reason === "protocol" || strikes >= MAX_STRIKES) state = "failed";
-  if (reason === "conflict") state = reason;
+  const failed = reason === "refused" || reason === "protocol" || strikes >= MAX_STRIKES;
+  const state = reason === "conflict" ? reason : failed ? "failed" : "pending";
 
   const wait =
     reason === "unauthenticated" ? 0 : Math.max(retryAfter, backoff(record.attempts, config.backoff));

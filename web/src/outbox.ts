@@ -1,6 +1,6 @@
 import type { Outbox, Target } from "./api.js";
 import { type Deadline, withDeadline } from "./async/signal.js";
-import { type AnyDefinition, isLive, type Receipt } from "./command.js";
+import { type AnyDefinition, type Command, isLive, type Receipt } from "./command.js";
 import { fail, OutboxError } from "./errors.js";
 import { configure, type OutboxOptions } from "./options.js";
 import { isEditable, randomId, refOf, resumed, type Stored, view } from "./record.js";
@@ -55,7 +55,7 @@ export function createOutbox(options: OutboxOptions): Outbox {
 
   async function withCommand<T>(target: Target, work: (tx: Tx, record: Stored) => Promise<T>): Promise<T> {
     const user = owner();
-    const { id, revision } = typeof target === "string" ? { id: target, revision: 0 } : target;
+    const { id = target as string, revision } = target as Partial<Command>;
     return inTurn(() =>
       transact(async (tx) => {
         const record = (await findCommand(tx, user, id)) ?? fail("not-found", `command ${id} is gone`);
@@ -154,7 +154,7 @@ export function createOutbox(options: OutboxOptions): Outbox {
     drain: () => inTurn(() => wake(true)),
 
     async login(user) {
-      if (!user || typeof user !== "string") fail("invalid", "user must be a non-empty string");
+      if (!user || typeof user !== "string") fail("invalid", "user must be a string id");
       switchUser(user);
       await inTurn(async () => {
         await transact(async (tx) => setSession(tx, await getSession(tx), { user }));

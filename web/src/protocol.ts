@@ -16,7 +16,7 @@ export interface Outcome extends Partial<Reply> {
 }
 
 /** The protocol table. `own` says that the answer is the handler's, stored under the key. */
-export function judge(status: number, own: boolean, code?: unknown): Reason | undefined {
+function judge(status: number, own: boolean, code?: unknown): Reason | undefined {
   // A redirect that is not followed has status 0.
   if (own && status < 300 && status) return undefined;
   if (status < 400 || status === 511) return "intercepted";
@@ -43,7 +43,7 @@ async function readBody({ body, headers }: Response): Promise<unknown> {
   return text || undefined;
 }
 
-/** Sends one request and judges the answer.  Rejects when no answer came. */
+/** Sends one request and judges the answer. Rejects when no answer came. */
 export async function exchange(
   config: Config,
   { url, ...request }: Frozen,

@@ -1,6 +1,6 @@
-import type { Command } from "./command.js";
+import { type Command, isLive } from "./command.js";
 import type { Config } from "./options.js";
-import { type Stored, view } from "./record.js";
+import { isOverdue, type Stored, view } from "./record.js";
 
 /** Milliseconds without a heartbeat after which another tab sends a command that is in flight. */
 export const LEASE = 3000;
@@ -25,7 +25,17 @@ export function createQueue(config: Config) {
   const lanes = new Map<string, Entry[]>();
   const gone = new Set<string>();
 
+  /** Kept as it goes, so that reading the status takes no longer with a long queue. */
+  const counts = { pending: 0, sending: 0, stuck: 0, overdue: 0 };
+
+  function count({ command }: Entry, step: number): void {
+    counts[isLive(command) ? "pending" : "stuck"] += step;
+    if (command.state === "sending") counts.sending += step;
+    if (command.overdue) counts.overdue += step;
+  }
+
   function unlink(entry: Entry): void {
+    count(entry, -1);
     const { entity } = entry.record;
     const lane = lanes.get(entity) as Entry[];
     lane.splice(lane.indexOf(entry), 1);
@@ -35,11 +45,13 @@ export function createQueue(config: Config) {
   return {
     entries,
     lanes,
+    counts,
     /** Returns whether the record was news. */
     put(record: Stored): boolean {
       const { id, seq, entity, wait } = record;
       const known = entries.get(id);
-      if (gone.has(seq + id) || (known?.record.seq === seq && known.record.revision >= record.revision))
+      const newer = known?.record.seq === seq ? record.revision - known.record.revision : 1;
+      if (gone.has(seq + id) || newer < 0 || (!newer && known?.command.overdue === isOverdue(record, config)))
         return false;
       const seen = performance.now();
       // The wall clock can shorten a stored wait but never lengthen it.
@@ -53,6 +65,7 @@ export function createQueue(config: Config) {
       lane.splice(index, 0, entry);
       lanes.set(entity, lane);
       entries.set(id, entry);
+      count(entry, 1);
       // Only now, so that the lane is never empty and keeps its place among the others.
       if (known) unlink(known);
       return true;

@@ -1,8 +1,21 @@
 "use client";
 
 import { useCallback, useMemo, useState, useSyncExternalStore } from "react";
-import { type EnqueueOptions, NO_STATUS, type Outbox, type Status, type Ticket } from "./api.js";
+import type { EnqueueOptions, Outbox, Status, Ticket } from "./api.js";
 import { type Command, type Definition, isCommand } from "./command.js";
+
+/** The status during server rendering. */
+const NO_STATUS: Status = {
+  ready: false,
+  user: undefined,
+  pending: 0,
+  sending: 0,
+  stuck: 0,
+  overdue: 0,
+  online: true,
+  paused: false,
+  persisted: false,
+};
 
 const NO_COMMANDS: readonly Command[] = [];
 

@@ -77,6 +77,9 @@ export const refOf = (id: string): string => `~ref~${id}~`;
 export const isEditable = ({ attempts, problem }: Stored): boolean =>
   !attempts || problem?.reason === "refused" || problem?.reason === "conflict";
 
+export const isOverdue = (record: Stored, config: Config): boolean =>
+  record.bytes > 0 && Date.now() - record.createdAt > config.limits.fileAge;
+
 /** The command as this version of the app reads it. Nothing is written: another tab may run another version. */
 export function view(record: Stored, config: Config): Command {
   const definition = config.definitions.get(record.type);
@@ -98,6 +101,6 @@ export function view(record: Stored, config: Config): Command {
     state: definition && version === current ? record.state : "unsupported",
     optimistic: definition?.optimistic !== false,
     editable: isEditable(record),
-    overdue: record.bytes > 0 && Date.now() - record.createdAt > config.limits.fileAge,
+    overdue: isOverdue(record, config),
   };
 }

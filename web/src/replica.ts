@@ -1,7 +1,7 @@
-import { NO_STATUS, type Outbox } from "./api.js";
+import type { Outbox, Status } from "./api.js";
 import { onAbort } from "./async/signal.js";
 import { maySend } from "./attempt.js";
-import { type Command, isLive, type Receipt } from "./command.js";
+import type { Command, Receipt } from "./command.js";
 import type { Config } from "./options.js";
 import { createQueue, LEASE } from "./queue.js";
 import { type Change, type Session, view } from "./record.js";
@@ -34,7 +34,7 @@ export function createReplica(config: Config, lifetime: AbortSignal) {
   let ready = false;
   let persisted = false;
   let list: readonly Command[] | undefined;
-  let status = NO_STATUS;
+  let status: Status;
 
   const transact = createStore(config.name, lifetime, (change) => {
     if (!(change.put[0] ?? change.gone[0] ?? change.session)) return;
@@ -81,7 +81,7 @@ export function createReplica(config: Config, lifetime: AbortSignal) {
   async function reload(): Promise<void> {
     const owner = user;
     const loading = queue;
-    if (owner === undefined) return;
+    if (!owner) return;
     // Only a command known before the read can be missing from it.
     const missing = new Map(queue.entries);
 
@@ -93,12 +93,6 @@ export function createReplica(config: Config, lifetime: AbortSignal) {
     }, "readonly");
     if (loading !== queue) return;
 
-    for (const entry of queue.entries.values()) {
-      if (entry.record.bytes) {
-        entry.command = view(entry.record, config);
-        list = undefined;
-      }
-    }
     change.put.sort((a, b) => a.seq - b.seq);
     apply(change);
   }
@@ -107,7 +101,7 @@ export function createReplica(config: Config, lifetime: AbortSignal) {
   async function wake(force?: boolean): Promise<void> {
     const loading = queue;
     await reload();
-    if (loading !== queue || user === undefined) return;
+    if (loading !== queue || !user) return;
     ready = true;
     sender.wake(force);
     changed();
@@ -144,7 +138,7 @@ export function createReplica(config: Config, lifetime: AbortSignal) {
 
   /** Shows and sends nothing of the previous user from this moment on. */
   function switchUser(next: string | undefined): void {
-    if (next !== undefined && !channel && !lifetime.aborted) connect();
+    if (next && !channel && !lifetime.aborted) connect();
     if (next === user) return;
     user = next;
     ready = false;
@@ -165,14 +159,16 @@ export function createReplica(config: Config, lifetime: AbortSignal) {
       return list;
     },
     status() {
-      const next = { ...NO_STATUS, ...sender.status(), ready, user, persisted };
-      next.paused = !maySend(session, user) || (next.paused && queue.entries.size > 0);
-      for (const { command } of queue.entries.values()) {
-        next[isLive(command) ? "pending" : "stuck"]++;
-        if (command.state === "sending") next.sending++;
-        if (command.overdue) next.overdue++;
-        if (command.problem?.reason === "network") next.online = false;
-      }
+      const [offline, unreachable, denied] = sender.state();
+      const busy = queue.counts.pending > 0;
+      const next = {
+        ...queue.counts,
+        ready,
+        user,
+        online: !offline && !(unreachable && busy),
+        paused: !maySend(session, user) || (denied && busy),
+        persisted,
+      };
       if (JSON.stringify(next) !== JSON.stringify(status)) status = next;
       return status;
     },

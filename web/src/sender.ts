@@ -31,6 +31,7 @@ export function createSender(config: Config, host: SenderHost) {
   let denials = 0;
   /** The browser says it is offline, and no answer has shown otherwise. */
   let offline = false;
+  let unreachable = false;
 
   async function start(entry: Entry): Promise<void> {
     const { id } = entry.record;
@@ -43,6 +44,7 @@ export function createSender(config: Config, host: SenderHost) {
       if (!outcome || controller.signal.aborted) return;
       const { reason, status } = outcome;
       if (status) offline = false;
+      unreachable = reason === "network";
       if (reason === "unauthenticated") {
         // Requests that were in flight together count as one denial, and so cause one refresh.
         if (denials === deniedBefore && denials++)
@@ -115,6 +117,6 @@ export function createSender(config: Config, host: SenderHost) {
     abort(): void {
       for (const controller of flights.values()) controller.abort();
     },
-    status: () => ({ online: !offline, paused: denials > 0 }),
+    state: () => [offline, unreachable, denials > 0] as const,
   };
 }

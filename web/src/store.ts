@@ -62,7 +62,6 @@ function createSchema(db: IDBDatabase): void {
   commands.createIndex("id", ["user", "id"], { unique: true });
   commands.createIndex("entity", ["user", "entity"]);
   commands.createIndex("after", "after", { multiEntry: true });
-
   db.createObjectStore("receipts", { autoIncrement: true }).createIndex("id", ["user", "id"]);
   db.createObjectStore("blobs");
   db.createObjectStore("meta");

@@ -84,7 +84,10 @@ export async function add(tx: Tx, config: Config, draft: Draft, mayMerge: boolea
     revision: 1,
     rebases: 0,
   };
-  const stored = { ...record, seq: await result<number>(tx.commands.add(record)) };
+  const request = tx.commands.add(record);
+  // Committing now saves a round trip to the browser process. Files still need the key that it will give.
+  if (!bytes) request.transaction?.commit();
+  const stored = { ...record, seq: await result<number>(request) };
   if (bytes) tx.blobs.put(files, [stored.seq, FILES]);
   tx.change.put.push(stored);
   return stored;

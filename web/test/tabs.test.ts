@@ -1,3 +1,4 @@
+import type { Page } from "playwright-core";
 import { expect } from "vitest";
 import {
   list,
@@ -12,7 +13,7 @@ import {
   untilWrites,
   write,
 } from "./support/fixtures.js";
-import { hang, later } from "./support/server.js";
+import { hang, later, problem } from "./support/server.js";
 
 test("tabs share one queue and see each other's changes", async ({ tab, server }) => {
   const first = later();
@@ -169,4 +170,34 @@ test.for([false, true])("logout with clear: %s", async (clear, { tab, server }) 
   await reload(page);
   await untilEmpty(page);
   expect(server.writes).toHaveLength(clear ? 1 : 2);
+});
+
+test("under seeded faults and reloads, three tabs apply every command once and each entity in order", async ({
+  tab,
+  server,
+}) => {
+  let seed = 7;
+  const random = (below: number) => {
+    seed = (seed * 48_271) % 2_147_483_647;
+    return seed % below;
+  };
+  const applied = new Map<string, { text: string; on: string }>();
+  const beforeCommit = [problem(500, "internal"), problem(409, "in-flight"), { echo: false, html: "login" }];
+  const afterCommit = [{ cut: true }, { status: 502, echo: false }];
+  server.onWrite = ({ key, body }) => {
+    const fault = beforeCommit[random(12)];
+    if (fault) return fault;
+    if (!applied.has(key)) applied.set(key, JSON.parse(`${body}`));
+    return afterCommit[random(8)] ?? {};
+  };
+  const tabs = [await tab(), await tab(), await tab()];
+  const notes = Array.from({ length: 120 }, (_, index) => ({ text: `${index}`, on: `${index % 7}x` }));
+  for (const [index, { text, on }] of notes.entries()) {
+    const page = tabs[index % 3] as Page;
+    await write(page, text, on);
+    if (index % 40 === 20) await reload(page);
+  }
+  for (const page of tabs) await untilEmpty(page);
+  const byEntity = (all: typeof notes) => all.toSorted((a, b) => a.on.localeCompare(b.on));
+  expect(byEntity([...applied.values()])).toEqual(byEntity(notes));
 });
