@@ -77,8 +77,9 @@ test("a tab that missed every message still keeps the order and sends nothing tw
 });
 
 test("when two tabs rebase one command, one wins", async ({ tab, server }) => {
-  const [conflict, rebased] = [later(), later()];
-  server.onWrite = ({ headers }) => (headers["if-match"] === "old" ? conflict.answer : rebased.answer);
+  const [early, late, rebased] = [later(), later(), later()];
+  server.onWrite = ({ method }, index) =>
+    [early, late][index]?.answer ?? (method === "PUT" ? rebased.answer : {});
   const tabs = [await tab(null), await tab(null)] as const;
   for (const page of tabs) {
     // Without heartbeats the second tab takes over while the first still waits.
@@ -93,12 +94,15 @@ test("when two tabs rebase one command, one wins", async ({ tab, server }) => {
   }
   await tabs[0].evaluate(() => outbox.enqueue(commands.rename, { text: "mine", etag: "old" }));
   await untilWrites(server, 2);
-  conflict.give({ status: 412 });
-  for (const page of tabs) await expect.poll(() => page.evaluate(() => errors)).toEqual(["rebased"]);
+  early.give({ status: 412 });
   await untilWrites(server, 3);
+  late.give({ status: 412 });
+  await expect.poll(() => tabs[1].evaluate(() => errors)).toEqual(["rebased"]);
+  await passBy(tabs[1]);
   rebased.give();
   for (const page of tabs) await untilEmpty(page);
-  expect(server.keys()).toHaveLength(2);
+  // The first try, one rebase and the passer-by.
+  expect(server.keys()).toHaveLength(3);
 });
 
 test("tabs that coalesce and send at once lose and double nothing", async ({ tab, server }) => {
