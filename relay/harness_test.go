@@ -69,6 +69,8 @@ func (r *rig) Write(p []byte) (int, error) {
 	return r.log.Write(p)
 }
 
+func (r *rig) logger() *slog.Logger { return slog.New(slog.NewTextHandler(r, nil)) }
+
 func (r *rig) logged() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -140,7 +142,7 @@ func (r *rig) start(routes ...relay.Route) (stop func()) {
 }
 
 func (r *rig) startWith(pool db.Pool, config relay.Config) (stop func()) {
-	config.Logger = slog.New(slog.NewTextHandler(r, nil))
+	config.Logger = r.logger()
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- relay.Run(ctx, pool, config) }()
