@@ -8,6 +8,7 @@ import type { Entry } from "./queue.js";
 import type { Frozen, Session, Stored } from "./record.js";
 import { buildRequest, copyPayload, freeze, toFiles } from "./request.js";
 import {
+  commit,
   findCommand,
   findReceipt,
   getSession,
@@ -82,11 +83,9 @@ async function claim(
       return;
     }
     if (built) tx.blobs.put(built, [seq, REQUEST]);
-    return {
-      session,
-      claimed: update(tx, current, { ...times, state: "sending", attempts: current.attempts + 1 }),
-      request,
-    };
+    const claimed = update(tx, current, { ...times, state: "sending", attempts: current.attempts + 1 });
+    commit(tx);
+    return [claimed, request, session] as const;
   });
 }
 
@@ -125,7 +124,7 @@ export async function attempt(
 
   const granted = await claim(config, transact, entry, definition);
   if (!granted) return;
-  const { claimed, request, session } = granted;
+  const [claimed, request, session] = granted;
   const outcome = await withDeadline(
     (signal) => exchange(config, request, key, credentials?.headers, signal),
     {
@@ -145,6 +144,8 @@ export async function attempt(
       ? await consult((signal) => definition.rebase?.(copyPayload(entry.command.payload), reply, signal))
       : undefined;
 
+  // No flush: if a power cut undoes this, the command is resent under its key and gets the same answer.
+  // Whatever is sent next is claimed by a strict commit, which flushes this one too.
   await transact(async (tx) => {
     if (retention) tx.meta.put(retention, "retention");
     const current = await findCommand(tx, user, id);
@@ -171,6 +172,6 @@ export async function attempt(
     ) {
       setSession(tx, session, { user, expired: true });
     }
-  });
+  }, "relaxed");
   return outcome;
 }

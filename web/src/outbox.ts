@@ -111,7 +111,7 @@ export function createOutbox(options: OutboxOptions): Outbox {
               changed = resolve;
             });
           }
-          receipt ??= await transact((tx) => findReceipt(tx, user, id), "readonly");
+          receipt ??= await transact((tx) => findReceipt(tx, user, id), "relaxed");
           return (receipt ?? fail("not-found", `command ${id} is gone`)) as Receipt<R>;
         }, deadline);
       } finally {
@@ -164,7 +164,7 @@ export function createOutbox(options: OutboxOptions): Outbox {
 
     resume: () =>
       inTurn(async () => {
-        const session = await transact(getSession, "readonly");
+        const session = await transact(getSession, "relaxed");
         switchUser(currentUser() ?? session?.user);
         await wake();
       }),

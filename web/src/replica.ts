@@ -90,7 +90,7 @@ export function createReplica(config: Config, lifetime: AbortSignal) {
       for (const { id } of found.put) missing.delete(id);
       for (const [id, { record }] of missing) found.gone.push([record, await findReceipt(tx, owner, id)]);
       return found;
-    }, "readonly");
+    }, "relaxed");
     if (loading !== queue) return;
 
     change.put.sort((a, b) => a.seq - b.seq);

@@ -15,8 +15,14 @@ export type Tx = Record<(typeof STORES)[number], IDBObjectStore> & { change: Cha
 export const FILES = 0;
 export const REQUEST = 1;
 
-/** Runs `work` in one transaction and resolves once that is on disk. `work` may await only its requests. */
-export type Transact = <T>(work: (tx: Tx) => Promise<T>, mode?: IDBTransactionMode) => Promise<T>;
+/**
+ * Runs `work` in one transaction and resolves once that is on disk. `work` may await only its requests.
+ * `"relaxed"` skips the flush, for reads and for writes that a power cut may safely undo.
+ */
+export type Transact = <T>(work: (tx: Tx) => Promise<T>, durability?: IDBTransactionDurability) => Promise<T>;
+
+/** Commits without waiting for the answers to the last requests, which saves a round trip to the browser process. */
+export const commit = (tx: Tx): void => tx.commands.transaction.commit();
 
 export const result = <T>(request: IDBRequest): Promise<T> =>
   new Promise((resolve, reject) => {
@@ -91,12 +97,12 @@ export function createStore(
     return db;
   }
 
-  async function begin(mode: IDBTransactionMode): Promise<IDBTransaction> {
+  async function begin(durability: IDBTransactionDurability): Promise<IDBTransaction> {
     connection ??= open();
-    return (await connection).transaction(STORES, mode, { durability: "strict" });
+    return (await connection).transaction(STORES, "readwrite", { durability });
   }
 
-  const transact: Transact = async (work, mode = "readwrite") => {
+  const transact: Transact = async (work, durability = "strict") => {
     lifetime.throwIfAborted();
     const change: Change = { put: [], gone: [] };
     let native: IDBTransaction | undefined;
@@ -104,9 +110,9 @@ export function createStore(
       // Safari closes connections without an event, so a failure gets a second try on a new one.
       const again = () => {
         disconnect();
-        return begin(mode);
+        return begin(durability);
       };
-      const begun = await withDeadline(() => begin(mode).catch(again), DEADLINE);
+      const begun = await withDeadline(() => begin(durability).catch(again), DEADLINE);
       native = begun;
       const tx = { change } as Tx;
       for (const store of STORES) tx[store] = native.objectStore(store);

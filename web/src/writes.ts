@@ -3,7 +3,17 @@ import { fail } from "./errors.js";
 import type { Config } from "./options.js";
 import { refOf, type Stored, type StoredFiles, unattempted } from "./record.js";
 import { buildRequest, copyPayload, guarded, mapValues, toFiles } from "./request.js";
-import { FILES, findCommand, findReceipt, REQUEST, remove, result, type Tx, update } from "./store.js";
+import {
+  commit,
+  FILES,
+  findCommand,
+  findReceipt,
+  REQUEST,
+  remove,
+  result,
+  type Tx,
+  update,
+} from "./store.js";
 
 const RECEIPTS = 10_000;
 const RECEIPT_BODY = 16_384;
@@ -85,8 +95,8 @@ export async function add(tx: Tx, config: Config, draft: Draft, mayMerge: boolea
     rebases: 0,
   };
   const request = tx.commands.add(record);
-  // Committing now saves a round trip to the browser process. Files still need the key that it will give.
-  if (!bytes) request.transaction?.commit();
+  // Files still need the key that the request will give.
+  if (!bytes) commit(tx);
   const stored = { ...record, seq: await result<number>(request) };
   if (bytes) tx.blobs.put(files, [stored.seq, FILES]);
   tx.change.put.push(stored);
@@ -114,12 +124,20 @@ export async function finish(tx: Tx, record: Stored, receipt?: Receipt): Promise
   const ref = refOf(id);
   const serverId = receipt?.serverId;
   remove(tx, record, receipt);
-  if (receipt) {
-    const body = JSON.stringify(receipt).length > RECEIPT_BODY ? undefined : receipt.body;
-    const count = await result<number>(tx.receipts.add({ ...receipt, body, user, id }));
-    if (count > RECEIPTS) tx.receipts.delete(count - RECEIPTS);
-  }
-  for (const dependant of await result<Stored[]>(tx.commands.index("after").getAll(id))) {
+  const [dependants, count = 0] = await Promise.all([
+    result<Stored[]>(tx.commands.index("after").getAll(id)),
+    receipt &&
+      result<number>(
+        tx.receipts.add({
+          ...receipt,
+          ...(JSON.stringify(receipt).length > RECEIPT_BODY && { body: undefined }),
+          user,
+          id,
+        }),
+      ),
+  ]);
+  if (count > RECEIPTS) tx.receipts.delete(count - RECEIPTS);
+  for (const dependant of dependants) {
     if (dependant.user !== user) continue;
     let orphaned = !receipt;
     const payload = copyPayload(dependant.payload, (text) => {
