@@ -33,6 +33,9 @@ type load struct {
 
 var usualLoad = load{keys: 1000, bytes: 256}
 
+// describe tells apart the databases that hold n events of the load in some place.
+func (l load) describe(place string, n int) string { return fmt.Sprint(place, l, n) }
+
 // A source returns the event with a number. It is safe for concurrent use.
 type source func(number int) handoff.Event
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"os"
 	"time"
@@ -88,16 +87,19 @@ func (s system) empty(t *trial, tune tuning) (*database, outbox, error) {
 
 // backlog returns a new database in which n events wait.
 func (s system) backlog(t *trial, l load, n int) (*database, error) {
-	return t.prepared(fmt.Sprint(s.table, l, n), func(d *database) error {
-		box, err := s.install(t.ctx, d, forThroughput)
-		if err != nil {
-			return err
-		}
-		if err := s.fill(t.ctx, d, box, l, n); err != nil {
-			return err
-		}
-		return s.vacuum(t.ctx, d)
-	})
+	return t.prepared(l.describe(s.table, n), func(d *database) error { return s.stock(t.ctx, d, l, n) })
+}
+
+// stock turns an empty database into one in which n events wait.
+func (s system) stock(ctx context.Context, d *database, l load, n int) error {
+	box, err := s.install(ctx, d, forThroughput)
+	if err != nil {
+		return err
+	}
+	if err := s.fill(ctx, d, box, l, n); err != nil {
+		return err
+	}
+	return s.vacuum(ctx, d)
 }
 
 // vacuum gives the planner its statistics, and leaves autovacuum nothing to start on during a measurement.
