@@ -18,7 +18,7 @@ var eventsPerSecond = []string{"events/s"}
 // backlogs say how many events each system drains, so that all take about as long.
 type backlogs map[string]int
 
-var jetStreamBacklogs = backlogs{handoffName: 200_000, watermillName: 10_000, riverName: 25_000, skipLockedName: 80_000}
+var jetStreamBacklogs = backlogs{handoffName: 150_000, watermillName: 8000, riverName: 20_000, skipLockedName: 60_000}
 
 func init() {
 	const nothingBacklog = 500_000

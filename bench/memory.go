@@ -89,16 +89,15 @@ func relayPeak(t *trial, d *database, wait func() error, args ...string) (float6
 
 // awaitParked waits until the route has parked all of the log's n events.
 func awaitParked(t *trial, d *database, n int) error {
-	// The position is cheap to poll, and moves in the transaction that parks.
+	// Counting the parked rows is slow, so it waits for the position, which moves in the transaction that parks.
 	if err := t.await("the route's position", n, func() (passed int, err error) {
 		err = d.QueryRow(t.ctx, `SELECT coalesce(min(low), 0) FROM handoff_routes`).Scan(&passed)
 		return passed, err
 	}); err != nil {
 		return err
 	}
-	parked, err := store.New(pgxdb.New(d.Pool)).ParkedCounts(t.ctx)
-	if err != nil {
-		return err
-	}
-	return expect("parked events", int(parked[defaultRoute].Undelivered()), n)
+	return t.await("parked events", n, func() (int, error) {
+		parked, err := store.New(pgxdb.New(d.Pool)).ParkedCounts(t.ctx)
+		return int(parked[defaultRoute].Undelivered()), err
+	})
 }

@@ -61,7 +61,7 @@ func drainSQLite(t *trial, open opener) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := t.scaled(100_000)
+	n := t.scaled(80_000)
 	// The first events come from Go. The rest copy them, each with its own number and a new id.
 	seed := min(n, usualLoad.keys)
 	tx, err := pool.BeginTx(t.ctx, nil)

@@ -18,7 +18,7 @@ const (
 	writers = 8
 	// warmUp transactions open the connections and prepare their statements before a measurement.
 	warmUp       = 25 * writers
-	transactions = 8000
+	transactions = 6000
 
 	createOrders = `CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, reference text NOT NULL, total bigint NOT NULL)`
 	insertOrder  = `INSERT INTO orders (reference, total) VALUES ($1, 4990)`
