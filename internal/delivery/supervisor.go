@@ -67,9 +67,11 @@ func Run(ctx context.Context, config Config, ready func()) error {
 			return nil
 		}
 	}
+	s.Logger.Info("the routes are stored; taking those that are free", "owner", s.owner)
 	if ready != nil {
 		ready()
 	}
+	defer s.expireClaims(ctx)()
 	defer s.stopAll()
 	return s.watch(ctx)
 }

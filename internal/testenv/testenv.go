@@ -26,6 +26,7 @@ import (
 var process = struct {
 	sync.Mutex
 	servers []*Server
+	folders []string
 	skipped map[string]int
 }{skipped: map[string]int{}}
 
@@ -36,6 +37,9 @@ func Main(m *testing.M, options ...goleak.Option) {
 	var err error
 	for _, s := range process.servers {
 		err = errors.Join(err, s.Close())
+	}
+	for _, folder := range process.folders {
+		err = errors.Join(err, os.RemoveAll(folder))
 	}
 	if code == 0 {
 		err = errors.Join(err, goleak.Find(options...))

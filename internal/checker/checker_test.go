@@ -1,0 +1,194 @@
+//go:build unix
+
+package checker
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/admin"
+	"github.com/handoff/handoff/internal/store"
+	"github.com/handoff/handoff/internal/testenv"
+)
+
+var (
+	seed   = flag.Uint64("seed", 1, "decides the writers' choices and the order of the faults")
+	rounds = flag.Int("rounds", 1, "how often each fault strikes")
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// databases return a URL, and the server if there is one to crash.
+var databases = map[string]func(t *testing.T) (string, *testenv.Server){
+	"sqlite": func(t *testing.T) (string, *testenv.Server) { return testenv.SQLite(t), nil },
+	"postgres": func(t *testing.T) (string, *testenv.Server) {
+		server := testenv.OwnPostgres(t)
+		return server.URL, server
+	},
+}
+
+func TestNothingIsLostInventedOrReordered(t *testing.T) {
+	for database, openDatabase := range databases {
+		for name, openDestination := range destinations {
+			t.Run(database+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				url, server := openDatabase(t)
+				topic := testenv.Name()
+				check(t, url, server, topic, openDestination(t, topic))
+			})
+		}
+	}
+}
+
+// A run is two relays on one route, and the faults that strike them.
+type run struct {
+	*testing.T
+	*bank
+	store  *store.Store
+	config string
+	relays [2]*testenv.Process
+}
+
+func check(t *testing.T, url string, server *testenv.Server, topic string, to destination) {
+	r := &run{T: t, bank: newBank(t, url, topic), config: filepath.Join(t.TempDir(), "handoff.yaml")}
+	r.store = store.New(r.Pool)
+	_, err := r.store.Migrate(t.Context())
+	testenv.Require(t, err)
+	testenv.Require(t, os.WriteFile(r.config, fmt.Appendf(nil,
+		"db: %q\nlease: 1500ms\nretention: 2s\nroutes:\n- to: %q\n  max_attempts: 1000\n  backoff: {initial: 10ms, max: 100ms}\n", url, to.url), 0o600))
+	for i := range r.relays {
+		r.startRelay(i)
+	}
+	faults := []func(){
+		func() { r.replaceOwner(syscall.SIGKILL) },
+		func() { r.replaceOwner(syscall.SIGTERM) },
+		r.freezeOwner,
+		func() { testenv.Require(t, to.down()); r.letWrite(); testenv.Require(t, to.up()) },
+	}
+	if server != nil {
+		faults = append(faults, func() { _, _ = server.Kill(), server.Start() })
+	}
+
+	stopWriters := r.startWriters()
+	defer stopWriters()
+	order := rand.New(rand.NewPCG(*seed, 0))
+	for range *rounds {
+		for _, i := range order.Perm(len(faults)) {
+			r.letDeliver()
+			faults[i]()
+		}
+	}
+	r.letDeliver()
+	stopWriters()
+	if r.Dialect == db.Postgres {
+		testenv.Require(t, r.endPrepared(t.Context(), "COMMIT"))
+	}
+	testenv.Eventually(t, "an empty backlog", func() bool { s, ok := r.status(); return ok && s.Backlog == 0 })
+
+	var arrivals []fact
+	for _, payload := range to.payloads() {
+		var f fact
+		testenv.Require(t, json.Unmarshal(payload, &f))
+		arrivals = append(arrivals, f)
+	}
+	committed := r.facts(t)
+	v := judge(committed, arrivals)
+	t.Logf("%d events, %d faults: %+v", len(committed), *rounds*len(faults), v)
+	if v.lost+v.phantom+v.outOfOrder > 0 || len(committed) == 0 {
+		t.Fail()
+	}
+}
+
+func (r *run) startWriters() (stop func()) {
+	kinds := []func(context.Context, *rand.Rand) error{r.quick, r.quick, r.quick, r.quick, r.quick, r.quick, r.longOpen}
+	if r.Dialect == db.Postgres {
+		kinds = append(kinds, r.twoPhase)
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	var writers sync.WaitGroup
+	for i, kind := range kinds {
+		writers.Go(func() { r.write(ctx, rand.New(rand.NewPCG(*seed, uint64(i))), kind) })
+	}
+	return func() { cancel(); writers.Wait() }
+}
+
+// startRelay waits until the relay has connected, since one that finds no database at its start gives up.
+func (r *run) startRelay(i int) {
+	r.relays[i] = testenv.Handoff(r.T, "relay", "--config", r.config)
+	testenv.Eventually(r.T, "the relay to start", func() bool { return strings.Contains(r.relays[i].Output(), "routes are stored") })
+}
+
+func (r *run) status() (admin.RouteStatus, bool) {
+	status, err := admin.ReadStatus(r.Context(), r.store)
+	if err != nil || len(status.Routes) == 0 {
+		return admin.RouteStatus{}, false
+	}
+	return status.Routes[0], true
+}
+
+func (r *run) letWrite() {
+	goal := r.commits.Load() + 150
+	testenv.Eventually(r.T, "commits", func() bool { return r.commits.Load() >= goal })
+}
+
+func (r *run) letDeliver() {
+	r.letWrite()
+	before := int64(-1)
+	testenv.Eventually(r.T, "deliveries", func() bool {
+		routes, err := r.store.Routes(r.Context())
+		if err != nil {
+			return false
+		}
+		if before < 0 {
+			before = routes[0].Delivered
+		}
+		return routes[0].Delivered > before
+	})
+}
+
+func (r *run) owner() (owner int) {
+	testenv.Eventually(r.T, "an owner", func() bool {
+		routes, err := r.store.Routes(r.Context())
+		for i, relay := range r.relays {
+			if err == nil && strings.Contains(routes[0].Owner, fmt.Sprintf(":%d:", relay.Pid)) {
+				owner = i
+				return true
+			}
+		}
+		return false
+	})
+	return owner
+}
+
+func (r *run) replaceOwner(signal syscall.Signal) {
+	i := r.owner()
+	testenv.Require(r.T, r.relays[i].Signal(signal))
+	if code := r.relays[i].Wait(); signal == syscall.SIGTERM && code != 0 {
+		r.Errorf("a relay that was asked to stop exited with %d", code)
+	}
+	r.startRelay(i)
+}
+
+// freezeOwner stops the owner until the standby has delivered in its place.
+func (r *run) freezeOwner() {
+	i := r.owner()
+	testenv.Require(r.T, r.relays[i].Signal(syscall.SIGSTOP))
+	defer func() { testenv.Require(r.T, r.relays[i].Signal(syscall.SIGCONT)) }()
+	if r.Dialect == db.SQLite {
+		time.Sleep(2 * time.Second) // Past the lease. Nobody can take over if it froze with the write lock.
+		return
+	}
+	testenv.Eventually(r.T, "the takeover", func() bool { return r.owner() != i })
+	r.letDeliver()
+}
