@@ -14,7 +14,7 @@ import (
 // choreLoad lets the first event die without holding up another.
 var choreLoad = load{keys: usualLoad.keys, bytes: usualLoad.bytes, loner: true}
 
-const choreBacklog = 100_000
+const choreBacklog = 150_000
 
 func init() {
 	const retentionName, deadName = "Handoff, retention running", "Handoff, one dead event"
