@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/internal/event"
@@ -15,8 +16,8 @@ import (
 
 // An Event is one fact on its way from a transaction to a destination. Only Topic is required.
 //
-// Its fields are Topic, Key, Type, Payload, ContentType, Headers, ID and DeliverAt, which the sender sets,
-// and Seq, Time and Cause, which a receiver also gets. Events of one Topic and Key stay in order.
+// Its fields are Topic, Key, Type, Payload, ContentType, Headers, ID, DeliverAt and DedupeKey, which the sender
+// sets, and Seq, Time and Cause, which a receiver also gets. Events of one Topic and Key stay in order.
 type Event = event.Event
 
 var (
@@ -25,6 +26,17 @@ var (
 	// ErrSchema is wrapped by the error for tables that are missing or of another version.
 	ErrSchema = store.ErrSchema
 )
+
+// A ConflictError says that an event's dedupe key was used before for other content.
+// Nothing of that call of Enqueue is stored, and the transaction can go on.
+type ConflictError struct {
+	Topic, DedupeKey string
+}
+
+func (e *ConflictError) Error() string {
+	return fmt.Sprintf("handoff: the dedupe key %.100q of topic %q was used for another event; repeat that event exactly, or take a new key",
+		e.DedupeKey, e.Topic)
+}
 
 // JSON returns an event whose payload is value, encoded as JSON. If that fails, Enqueue says so.
 func JSON(topic, key, eventType string, value any) Event {
@@ -37,6 +49,8 @@ type Outbox[Tx any] struct {
 	// MaxPayload is the largest payload that Enqueue takes, in bytes. The default is 1 MiB.
 	// Set it before the first use, and give the relay the same limit.
 	MaxPayload int
+	// DedupeRetention is how long a dedupe key is remembered at least. The default is 30 days.
+	DedupeRetention time.Duration
 
 	driver db.Driver[Tx]
 	store  *store.Store
@@ -62,22 +76,36 @@ func MigrationSQL(dialect db.Dialect, from int) (string, error) {
 	return store.MigrationSQL(dialect, from)
 }
 
-// Enqueue stores the events in tx, in order and in one round trip. They are delivered if tx commits.
-// If one is invalid, none is stored and tx can go on.
+// Enqueue stores the events in tx, in order and in one round trip; dedupe keys take another. They are delivered
+// if tx commits. If one is invalid, or the error is a [*ConflictError], none is stored and tx can go on.
 //
 // For the events of a key to follow the order of its changes, lock or update the aggregate first.
+// Given the context of an idempotent request or an inbox handler, it records that as the events' cause.
 func (o *Outbox[Tx]) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
 	events = slices.Clone(events)
 	for i := range events {
 		e := &events[i]
+		if e.Cause == "" {
+			e.Cause = event.CauseOf(ctx)
+		}
 		if err := event.Validate(e, cmp.Or(o.MaxPayload, event.DefaultMaxPayload)); err != nil {
 			return fmt.Errorf("handoff: enqueue event %d of %d: %w", i+1, len(events), err)
 		}
-		if e.ID == "" {
-			e.ID = event.NewID()
+	}
+	conn := o.driver.Conn(tx)
+	events, conflict, err := o.store.Dedupe(ctx, conn, events, cmp.Or(max(o.DedupeRetention, 0), store.DefaultClaimRetention))
+	if conflict != nil {
+		return &ConflictError{conflict.Topic, conflict.DedupeKey}
+	}
+	for i := range events {
+		if events[i].ID == "" {
+			events[i].ID = event.NewID()
 		}
 	}
-	if err := o.store.Append(ctx, o.driver.Conn(tx), events); err != nil {
+	if err == nil {
+		err = o.store.Append(ctx, conn, events)
+	}
+	if err != nil {
 		return fmt.Errorf("handoff: enqueue: %w", err)
 	}
 	return nil

@@ -7,6 +7,7 @@ package delivery
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -39,6 +40,15 @@ type Route struct {
 	Backoff     retry.Backoff
 	// Timeout bounds one send.
 	Timeout time.Duration
+
+	// The rest is for an inbox, and optional.
+
+	// WhileHeld runs for the time of each lease. On a stop, the lease is kept until it has returned.
+	WhileHeld func(ctx context.Context)
+	// Parked tells the route that this process has added parked rows, sooner than the database would.
+	Parked <-chan struct{}
+	// Trouble says why no events come in, or "".
+	Trouble func() string
 }
 
 // The defaults.

@@ -41,7 +41,9 @@ func (s *supervisor) own(stop context.Context, route Route, nudge <-chan struct{
 	session := newSession(ctx, s, route, t, logger)
 	var renewing sync.WaitGroup
 	renewing.Go(func() { abort(s.renew(ctx, t, session.trouble)) })
+	letGo := route.hold(ctx, stop)
 	err = session.run(ctx, stop.Done(), nudge)
+	letGo()
 	abort(err)
 	renewing.Wait()
 	session.close()
@@ -57,6 +59,22 @@ func (s *supervisor) own(stop context.Context, route Route, nudge <-chan struct{
 		return released
 	}
 	return err
+}
+
+// hold starts WhileHeld, whose context ends with either context. letGo ends it too, and waits for it.
+func (r Route) hold(ctx, stop context.Context) (letGo func()) {
+	if r.WhileHeld == nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	detach := context.AfterFunc(stop, cancel)
+	var running sync.WaitGroup
+	running.Go(func() { r.WhileHeld(ctx) })
+	return func() {
+		detach()
+		cancel()
+		running.Wait()
+	}
 }
 
 func (s *supervisor) acquire(stop context.Context, route Route) (*tenure, error) {

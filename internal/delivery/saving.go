@@ -113,6 +113,7 @@ func (s *session) endSave(result saved) error {
 		return nil
 	}
 	for _, lane := range load.Lanes {
+		store.Doubt(lane.Items)
 		s.table.Load(lane.Items, lane.Complete, s.now)
 	}
 	for i, item := range load.Delayed {

@@ -97,6 +97,8 @@ func (s *session) run(ctx context.Context, stop, nudge <-chan struct{}) error {
 			err = s.endSave(result)
 		case <-nudge:
 			s.loadAt = 0
+		case <-s.route.Parked:
+			s.loadAt = 0
 		case <-stop:
 			return s.finish(ctx)
 		case <-ctx.Done():
@@ -212,6 +214,9 @@ func (s *session) trouble() string {
 	}
 	if longest := s.sender.longest(); longest > min(s.Lease/2, s.route.Timeout) {
 		return fmt.Sprintf("a send has had no answer from the destination for %s", longest.Round(100*time.Millisecond))
+	}
+	if s.route.Trouble != nil {
+		return s.route.Trouble()
 	}
 	return ""
 }

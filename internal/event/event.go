@@ -30,6 +30,9 @@ type Event struct {
 	// DeliverAt holds the event back until this time on the database's clock.
 	// A delayed event is outside its key's order.
 	DeliverAt time.Time
+	// DedupeKey makes Enqueue safe to repeat. Within a topic, another event with this key adds nothing
+	// if it is the same, and is a conflict if not. The key does not travel with the event.
+	DedupeKey string
 
 	// Seq is the event's number in the log. Enqueue ignores it.
 	Seq int64

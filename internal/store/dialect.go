@@ -47,6 +47,17 @@ type dialect struct {
 	ended fragment
 	// unsafeLog yields a sentence if a setting of the database would break the reading of the log.
 	unsafeLog string
+
+	// tryLock is true if it got the lock named by its argument, for the transaction. It does not wait.
+	// It is empty where beginning a transaction excludes all others.
+	tryLock string
+	// indexesOnly and anyPlan are expressions that are true. Between them the planner scans no table, so that a plan
+	// cached while one was small stays good. They are for transactions in which users' queries run too.
+	indexesOnly, anyPlan string
+	// newClaims ends an insert into handoff_claims so that it passes over existing rows, and yields high and low of the others.
+	newClaims string
+	// rowID is the column that finds a row fastest.
+	rowID string
 }
 
 func dialectOf(name db.Dialect) (*dialect, error) {

@@ -63,6 +63,12 @@ var postgres = &dialect{
 			WHEN seqcache <> 1 THEN 'handoff_events_seq caches numbers, which would lose events; run ALTER SEQUENCE handoff_events_seq CACHE 1'
 			ELSE '' END
 		FROM pg_sequence WHERE seqrelid = 'handoff_events_seq'::regclass`,
+
+	tryLock:     `pg_try_advisory_xact_lock(?)`,
+	indexesOnly: `set_config('enable_seqscan', 'off', true) IS NOT NULL`,
+	anyPlan:     `(SELECT set_config('enable_seqscan', NULL, true)) IS NOT NULL`,
+	newClaims:   `ON CONFLICT DO NOTHING RETURNING high, low`,
+	rowID:       `ctid`,
 }
 
 func numbered(query string) string {

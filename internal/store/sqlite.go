@@ -41,6 +41,9 @@ var sqlite = &dialect{
 	unsafeLog: `SELECT CASE WHEN journal_mode = 'wal' THEN ''
 		ELSE 'the SQLite file has no write-ahead log, so reading it would block writers; run PRAGMA journal_mode = WAL' END
 		FROM pragma_journal_mode`,
+
+	newClaims: `ON CONFLICT DO NOTHING RETURNING high, low`,
+	rowID:     `rowid`,
 }
 
 func julianMicros(expression string) fragment {

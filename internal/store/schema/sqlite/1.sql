@@ -82,3 +82,17 @@ CREATE TABLE handoff_parked (
 CREATE INDEX handoff_parked_lane ON handoff_parked (lane, turn) WHERE lane IS NOT NULL;
 
 CREATE INDEX handoff_parked_due ON handoff_parked (route, state, due_at) WHERE due_at IS NOT NULL;
+
+-- What has been done once. high and low are 128 bits of a hash of scope and key, so keys compare as bytes
+-- and are not kept. result is the response to a request.
+CREATE TABLE handoff_claims (
+    high        integer NOT NULL,
+    low         integer NOT NULL,
+    fingerprint integer NOT NULL,
+    created_at  integer NOT NULL,
+    expires_at  integer NOT NULL,
+    result      blob,
+    PRIMARY KEY (high, low)
+);
+
+CREATE INDEX handoff_claims_expiry ON handoff_claims (expires_at);
