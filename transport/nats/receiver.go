@@ -1,0 +1,250 @@
+package nats
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	client "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/handoff/handoff/internal/cloudevents"
+	"github.com/handoff/handoff/transport"
+)
+
+const (
+	// maxUnacknowledged leaves room beside what a crashed process held, which comes again only after ackWait.
+	maxUnacknowledged = 20000
+	ackWait           = time.Minute
+	// These bound one request for messages, which the client holds until the inbox takes them.
+	pullMessages = 1024
+	pullBytes    = 4 << 20
+	heartbeat    = 5 * time.Second
+)
+
+// ReceiverOptions configure a [Receiver].
+type ReceiverOptions struct {
+	// Stream is the name of an existing stream. It is required.
+	Stream string
+	// Subject picks some of the stream's subjects, and may hold wildcards. The default is all.
+	Subject string
+	// Durable names the JetStream consumer, which is created if it is missing and starts with the stream's first message.
+	// The default is the inbox consumer's name, with "~" for each dot.
+	Durable string
+	// Describe, if set, can change each event, such as to take its key and type from the payload.
+	// It must give the same result for every delivery.
+	Describe func(e *transport.Event)
+	// CredentialsFile and TLS are as in [SinkOptions].
+	CredentialsFile string
+	TLS             *tls.Config
+}
+
+// A Receiver reads a stream through a durable pull consumer. It implements [transport.Receiver].
+type Receiver struct {
+	options  ReceiverOptions
+	servers  servers
+	security []client.Option
+}
+
+// NewReceiver returns a receiver for a URL as [NewSink] takes it. It connects when a consumer runs it.
+func NewReceiver(url string, options ReceiverOptions) (*Receiver, error) {
+	const notInNames = " \t\r\n.*>/\\"
+	if options.Stream == "" || strings.ContainsAny(options.Stream+options.Durable, notInNames) {
+		return nil, errors.New(`nats: a receiver needs the name of a stream; that and a durable name hold no space, '.', '*', '>' or slash`)
+	}
+	r := &Receiver{options: options}
+	var err error
+	if r.servers, err = parseServers(url); err == nil {
+		r.security, err = security(options.CredentialsFile, options.TLS)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("nats: %w", err)
+	}
+	return r, nil
+}
+
+// Exclusive implements [transport.Receiver]. JetStream would spread one key over all who pull.
+func (*Receiver) Exclusive() bool { return true }
+
+// Source implements [transport.Receiver].
+func (r *Receiver) Source() string { return r.servers.redacted + " stream " + r.options.Stream }
+
+// Receive implements [transport.Receiver].
+func (r *Receiver) Receive(ctx context.Context, intake transport.Intake) error {
+	c := newConnection(r.servers)
+	var connected sync.WaitGroup
+	defer connected.Wait()
+	defer c.end(nil)
+	connected.Go(func() { c.run(append([]client.Option{client.FlusherTimeout(defaultTimeout)}, r.security...)) })
+
+	// The connection outlives ctx, for the last acknowledgements.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.ctx, func() { cancel(context.Cause(c.ctx)) })()
+	select {
+	case <-c.ready:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	p := &pull{ReceiverOptions: r.options, intake: intake, conn: c.conn}
+	err := p.run(ctx)
+	p.taken.Wait()
+	_ = c.conn.FlushTimeout(time.Second) // An acknowledgement that is lost costs a repeat.
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// A pull is one call of Receive.
+//
+// JetStream sends a message that went to a lost process again only after a while, and later ones meanwhile.
+// So a pull reads what it has not seen straight from the stream, before anything later. Those messages
+// are acknowledged when they come again, as duplicates.
+type pull struct {
+	ReceiverOptions
+	intake transport.Intake
+	conn   *client.Conn
+	stream jetstream.Stream
+	taken  sync.WaitGroup
+
+	// through is the stream's sequence number up to which every message is acknowledged or has been taken.
+	through uint64
+	// delivery is the consumer's number of the last delivery, and missed says that one went elsewhere since through.
+	delivery uint64
+	missed   bool
+}
+
+func (p *pull) run(ctx context.Context) error {
+	consumer, err := p.open(ctx)
+	if err != nil {
+		return err
+	}
+	info := consumer.CachedInfo()
+	p.Subject, p.through, p.delivery = info.Config.FilterSubject, info.Delivered.Stream, info.Delivered.Consumer
+	if info.NumAckPending > 0 {
+		p.through = info.AckFloor.Stream
+		if err := p.catchUp(ctx, info.Delivered.Stream); err != nil {
+			return err
+		}
+	}
+	// A limit below the largest message would never let that through.
+	messages, err := consumer.Messages(
+		jetstream.PullMaxMessagesWithBytesLimit(pullMessages, max(pullBytes, 2*int(p.conn.MaxPayload()))), jetstream.PullHeartbeat(heartbeat))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	defer context.AfterFunc(ctx, messages.Stop)()
+	for {
+		m, err := messages.Next()
+		if err == nil {
+			err = p.deliver(ctx, m)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (p *pull) open(ctx context.Context) (jetstream.Consumer, error) {
+	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
+	defer cancel()
+	js, err := jetstream.New(p.conn)
+	if err == nil {
+		p.stream, err = js.Stream(ctx, p.Stream)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the JetStream stream %q: %w; create it, or check its name and the user's permissions", p.Stream, err)
+	}
+	name := cmp.Or(p.Durable, strings.ReplaceAll(p.intake.Consumer, ".", "~"))
+	consumer, err := p.stream.Consumer(ctx, name)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		consumer, err = p.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+			Durable: name, FilterSubject: p.Subject, AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait, MaxAckPending: maxUnacknowledged,
+		})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the JetStream consumer %q: %w", name, err)
+	}
+	switch config := consumer.CachedInfo().Config; {
+	case config.AckPolicy != jetstream.AckExplicitPolicy || config.MaxDeliver > 0 || config.HeadersOnly:
+		return nil, fmt.Errorf("the JetStream consumer %q could lose events; it needs explicit acknowledgements, whole messages and no limit on deliveries", name)
+	case config.FilterSubject != p.Subject || len(config.FilterSubjects) > 0:
+		return nil, fmt.Errorf("the JetStream consumer %q takes other subjects than %q; give the same, or another durable name", name, cmp.Or(p.Subject, ">"))
+	}
+	return consumer, nil
+}
+
+func (p *pull) deliver(ctx context.Context, m jetstream.Msg) error {
+	meta, err := m.Metadata()
+	if err != nil {
+		return err
+	}
+	seq := meta.Sequence.Stream
+	p.missed, p.delivery = p.missed || meta.Sequence.Consumer != p.delivery+1, meta.Sequence.Consumer
+	if seq <= p.through && meta.NumDelivered == 1 {
+		return errors.New("the JetStream consumer has started over")
+	}
+	if seq > p.through {
+		if p.missed {
+			if err := p.catchUp(ctx, seq-1); err != nil {
+				return err
+			}
+		}
+		// Repeats come in any order, so only a first delivery shows that nothing later went elsewhere.
+		p.through, p.missed = seq, p.missed && meta.NumDelivered > 1
+	}
+	return p.take(ctx, &jetstream.RawStreamMsg{Subject: m.Subject(), Sequence: seq, Header: m.Headers(), Data: m.Data(), Time: meta.Timestamp},
+		func(err error) {
+			if err == nil {
+				_ = m.Ack()
+			}
+		})
+}
+
+// catchUp takes the consumer's messages after through and up to last from the stream.
+func (p *pull) catchUp(ctx context.Context, last uint64) error {
+	for p.through < last {
+		get, cancel := context.WithTimeout(ctx, defaultTimeout)
+		m, err := p.stream.GetMsg(get, p.through+1, jetstream.WithGetMsgSubject(cmp.Or(p.Subject, ">")))
+		cancel()
+		if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && m.Sequence > last {
+			break
+		}
+		if err != nil {
+			return fmt.Errorf("reading unacknowledged messages from stream %q: %w", p.Stream, err)
+		}
+		if err := p.take(ctx, m, func(error) {}); err != nil {
+			return err
+		}
+		p.through = m.Sequence
+	}
+	p.through = max(p.through, last)
+	return nil
+}
+
+func (p *pull) take(ctx context.Context, m *jetstream.RawStreamMsg, done func(error)) error {
+	e, _ := cloudevents.Decode(m.Header, m.Data, func(name string) bool { return strings.HasPrefix(name, "nats-") })
+	if e.ID = cmp.Or(e.ID, m.Header.Get(client.MsgIdHdr)); e.ID == "" {
+		// The time tells the message from one of the same number in a stream that was made anew.
+		e.ID = fmt.Sprintf("%s:%d:%d", p.Stream, m.Sequence, m.Time.UnixMicro())
+	}
+	if e.Topic = cmp.Or(e.Topic, m.Subject); e.Time.IsZero() {
+		e.Time = m.Time
+	}
+	if p.Describe != nil {
+		p.Describe(&e)
+	}
+	p.taken.Add(1)
+	err := p.intake.Take(ctx, transport.Message{Event: e, Done: func(err error) {
+		done(err)
+		p.taken.Done()
+	}})
+	if err != nil {
+		p.taken.Done()
+	}
+	return err
+}
