@@ -20,6 +20,7 @@ type commands struct {
 	Status  statusCommand  `cmd:"" help:"Show each route's backlog and owner, and why it is stuck."`
 	Dead    deadCommands   `cmd:"" help:"Look at, retry or skip the events that wait for a person."`
 	Route   routeCommands  `cmd:"" help:"List, pause, resume, move or delete routes."`
+	Demo    demoCommand    `cmd:"" help:"Serve a small shop that shows each write going all the way, through faults."`
 }
 
 // An invocation is what a command runs with.

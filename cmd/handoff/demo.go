@@ -1,0 +1,48 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+
+	"github.com/handoff/handoff/examples/shop"
+)
+
+type demoCommand struct {
+	Listen string `default:"127.0.0.1:8420" placeholder:"ADDR" help:"Where to serve the shop (default ${default}). It has no real login, so keep it on loopback."`
+	Dir    string `default:"handoff-demo" type:"path" placeholder:"DIR" help:"Where the shop keeps its data (default ./${default})."`
+}
+
+func (c *demoCommand) Run(in invocation) error {
+	listener, err := new(net.ListenConfig).Listen(in, "tcp", c.Listen)
+	if err != nil {
+		if operation, ok := errors.AsType[*net.OpError](err); ok {
+			err = operation.Err
+		}
+		return fmt.Errorf("cannot serve on %s: %w; choose another address, such as --listen 127.0.0.1:0 for any free port", c.Listen, err)
+	}
+	c.greet(in, listener.Addr().(*net.TCPAddr))
+	err = shop.Run(in, listener, c.Dir, in.out)
+	if err != nil && in.Err() == nil {
+		return fmt.Errorf("the shop in %s: %w", c.Dir, err)
+	}
+	fmt.Fprintf(in.out, "\nStopped. The data stays in %s.\n", c.Dir)
+	return nil
+}
+
+func (c *demoCommand) greet(in invocation, address *net.TCPAddr) {
+	host := address.IP.String()
+	if address.IP.IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	fmt.Fprintf(in.out, `The shop is open at http://%[1]s
+
+Open it in a browser, or place an order from here. Send it twice: there is still one order.
+
+  curl http://%[1]s/api/orders -H 'Idempotency-Key: my-first-order' -d '{"item":"tea","quantity":1}'
+
+Its data is in %[2]s. Each step of each write shows below. Ctrl-C stops it.
+
+`, net.JoinHostPort(host, strconv.Itoa(address.Port)), c.Dir)
+}
