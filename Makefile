@@ -9,7 +9,7 @@ test: test-go test-web
 
 # The tests start and stop their own servers. Results are not cached, since Go cannot see a server change.
 test-go:
-	@scripts/install-tools gcc postgresql pgbouncer nats-server
+	@scripts/install-tools gcc postgresql pgbouncer mariadb-server nats-server rabbitmq-server redis-server kcat
 	HANDOFF_TEST_STRICT=1 go test -race -count=1 -timeout=15m ./...
 
 test-web: $(WEB_MODULES)
@@ -27,7 +27,7 @@ lint-web: $(WEB_MODULES)
 	cd web && npm run lint && npm run typecheck
 
 bench:
-	@scripts/install-tools postgresql nats-server
+	@scripts/install-tools postgresql mariadb-server nats-server rabbitmq-server redis-server
 	cd bench && go run . $(ARGS)
 
 $(GOLANGCI_LINT):

@@ -33,7 +33,7 @@ func testEnqueue[Tx any](t *testing.T, driver db.Driver[Tx]) {
 	}
 	keys := func(topic string) (keys []string) {
 		testenv.Require(t, driver.Run(t.Context(), db.Statement{
-			SQL: `SELECT event_key FROM handoff_events WHERE topic = '` + topic + `' ORDER BY ` + map[bool]string{true: "row_id", false: "seq"}[driver.Dialect() == "mysql"],
+			SQL: `SELECT event_key FROM handoff_events WHERE topic = '` + topic + `' ORDER BY ` + map[bool]string{true: "row_id", false: "seq"}[driver.Dialect() == db.MySQL],
 			Row: func(row db.Row) error { keys = append(keys, ""); return row.Scan(&keys[len(keys)-1]) },
 		}))
 		return keys

@@ -16,6 +16,7 @@ type Dialect string
 const (
 	Postgres Dialect = "postgres"
 	SQLite   Dialect = "sqlite"
+	MySQL    Dialect = "mysql" // MariaDB too
 )
 
 // A Statement is one piece of SQL and the place for its results.
@@ -28,6 +29,9 @@ type Statement struct {
 	Row func(Row) error
 	// Affected, if set and Row is not, receives the number of rows that the statement changed.
 	Affected *int64
+	// Undo, if set, takes back what the statement did to the session. It runs on the same connection once the
+	// transaction is over, and if it fails the connection is closed. Only statements for MySQL that are given to Begin have it.
+	Undo *Statement
 }
 
 // A Row is one result row.

@@ -218,12 +218,12 @@ func TestInvalidRowsFromPlainSQLAreDeadAndStopNothing(t *testing.T) {
 		r.exec(insert, "4", "t", "k4", `{"ce-id": "forged"}`, "x")
 		r.exec(insert, "5", "t", "k5", nil, strings.Repeat("x", 1<<20+1))
 		r.exec(insert, "", "t", "k6", nil, "x")
-		if r.Pool.Run(r.Context(), db.Statement{SQL: insert, Args: []any{"7", "t", strings.Repeat("k", 5000), nil, "x"}}) == nil {
+		if r.try(insert, "7", "t", strings.Repeat("k", 5000), nil, "x") == nil {
 			r.Error("the database took a key of 5000 bytes")
 		}
 		if r.Dialect == db.Postgres {
 			r.exec(`INSERT INTO handoff_events (topic, deliver_at, created_at) VALUES ('t', 'infinity', '-infinity')`)
-		} else if r.Pool.Run(r.Context(), db.Statement{SQL: `INSERT INTO handoff_events (topic, deliver_at) VALUES ('t', 'tomorrow')`}) == nil {
+		} else if r.try(`INSERT INTO handoff_events (topic, deliver_at) VALUES ('t', 'tomorrow')`) == nil {
 			r.Error("the database took a delivery time that is none")
 		}
 		r.enqueue(ev("a1"))
@@ -289,7 +289,7 @@ func TestDelayedEventJoinsTheTailOfAHeldKey(t *testing.T) {
 func TestTenThousandDelayedEventsAreSentOnceEach(t *testing.T) {
 	onEachDialect(t, func(r *rig) {
 		r.fill(10_000, `'t'`, `NULL`)
-		r.exec(`UPDATE handoff_events SET deliver_at = '2999-01-01 00:00:00'`)
+		r.exec(`UPDATE handoff_events SET deliver_at = '2037-01-01 00:00:00'`)
 		var sink receiver
 		r.start(sink.route())
 		r.until("the parking", func() bool { return r.parked("default").Delayed == 10_000 })
@@ -314,7 +314,7 @@ func TestOrderHoldsThroughRandomFailures(t *testing.T) {
 		})
 		r.start(sink.route())
 		for range 6 {
-			r.fill(250, `'t' || i % 2`, `nullif('k' || i % 40, 'k0')`)
+			r.fill(250, `concat('t', i % 2)`, `nullif(concat('k', i % 40), 'k0')`)
 		}
 		r.drained("default")
 		r.expectOnceInOrder(sink, 1500)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -91,7 +92,14 @@ func (r *rig) until(what string, condition func() bool) {
 
 func (r *rig) exec(sql string, args ...any) {
 	r.Helper()
-	r.must(r.Pool.Run(r.Context(), db.Statement{SQL: sql, Args: args}))
+	r.must(r.try(sql, args...))
+}
+
+func (r *rig) try(sql string, args ...any) error {
+	if r.Dialect == db.MySQL {
+		sql = regexp.MustCompile(`\$\d`).ReplaceAllString(sql, "?")
+	}
+	return r.Pool.Run(r.Context(), db.Statement{SQL: sql, Args: args})
 }
 
 func (r *rig) number(sql string) (n int64) {
@@ -103,8 +111,11 @@ func (r *rig) number(sql string) (n int64) {
 // fill inserts n events with plain SQL. topic and key are expressions over i, which is also the payload.
 func (r *rig) fill(n int, topic, key string) {
 	r.Helper()
-	r.exec(fmt.Sprintf(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
-		INSERT INTO handoff_events (topic, event_key, payload) SELECT %s, %s, CAST(i AS text) FROM n`, n, topic, key))
+	// Two small recursions, since MySQL allows only 1,000 steps.
+	r.exec(fmt.Sprintf(`INSERT INTO handoff_events (topic, event_key, payload)
+		WITH RECURSIVE d(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM d WHERE i < %d),
+			n(i) AS (SELECT 1 + a.i * 200 + b.i FROM d a, d b WHERE a.i <= %d)
+		SELECT %s, %s, concat(i) FROM n WHERE i <= %d ORDER BY i`, min(n, 199), n/200, topic, key, n))
 }
 
 func (r *rig) begin() db.Tx {

@@ -124,6 +124,7 @@ func TestLogThatMovedBackIsRedelivered(t *testing.T) {
 	resetSequence := func(r *rig) {
 		r.exec(map[db.Dialect]string{
 			db.Postgres: `SELECT setval('handoff_events_seq', 1, false)`,
+			db.MySQL:    `TRUNCATE handoff_events`,
 			db.SQLite:   `DELETE FROM sqlite_sequence`,
 		}[r.Dialect])
 	}
@@ -134,9 +135,7 @@ func TestLogThatMovedBackIsRedelivered(t *testing.T) {
 			r.enqueue(ev("a1"), ev("a2"))
 		},
 		"truncated, sequence past the mark again": func(r *rig) {
-			tx := r.begin()
-			r.must(tx.Run(r.Context(), db.Statement{SQL: `DELETE FROM handoff_events`}))
-			r.must(tx.Commit(r.Context()))
+			r.exec(`DELETE FROM handoff_events`)
 			resetSequence(r)
 			r.enqueue(ev("a1"), ev("a2"))
 			r.fill(10, `'t'`, `'k'`)
@@ -230,9 +229,9 @@ func (r *rig) trimAll() (steps int) {
 
 func TestRetentionDeletesInSmallStepsOnlyWhatIsOldAndDone(t *testing.T) {
 	onEachDriver(t, func(r *rig) {
-		lowest := func() int64 { return r.number(`SELECT min(seq) FROM handoff_events`) }
-		r.fill(5000, `'t'`, `'k' || i % 100`)
-		r.age(`seq <> 4500`)
+		lowest := func() int64 { return 5001 - r.number(`SELECT count(*) FROM handoff_events`) }
+		r.fill(5000, `'t'`, `concat('k', i % 100)`)
+		r.age(`payload <> '4500'`)
 		if r.trimAll(); lowest() != 1 {
 			r.Fatal("events were deleted before any route existed")
 		}

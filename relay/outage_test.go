@@ -23,7 +23,7 @@ func TestOutageSpendsNoAttemptsAndLeavesTheBacklogInTheLog(t *testing.T) {
 				sink := new(receiver).answerWith(func(context.Context, handoff.Event) error { return mark(errors.New("bad credentials")) })
 				route := sink.route()
 				route.MaxAttempts = 1
-				r.fill(moreThanMemory, `'t'`, `'k' || i % 500`)
+				r.fill(moreThanMemory, `'t'`, `concat('k', i % 500)`)
 				r.start(route)
 				r.until("status to say why", func() bool { return strings.Contains(r.route("default").Trouble, "bad credentials") })
 				calls := sink.called()
@@ -49,7 +49,7 @@ func TestMissingTopicStarvesNoOther(t *testing.T) {
 		})
 		route := sink.route()
 		route.MaxAttempts = 1
-		r.fill(moreThanMemory, `'missing'`, `nullif('k' || i % 3000, 'k0')`)
+		r.fill(moreThanMemory, `'missing'`, `nullif(concat('k', i % 3000), 'k0')`)
 		r.enqueue(ev("a1"))
 		r.start(route)
 		r.expect(sink, "a1")
@@ -131,7 +131,7 @@ func TestHangingRetriesLeaveRoomForOtherKeys(t *testing.T) {
 		sink := new(receiver).answerWith(func(context.Context, handoff.Event) error { return retry.After(errors.New("busy"), time.Hour) })
 		config := relay.Config{Routes: []relay.Route{sink.route()}, StopTimeout: time.Millisecond}
 		config.Routes[0].Timeout = time.Hour
-		r.fill(200, `'t'`, `'k' || i`)
+		r.fill(200, `'t'`, `concat('k', i)`)
 		r.startWith(r.Pool, config)
 		r.until("the failures", func() bool { return r.parked("default").Retrying == 200 })
 		sink.answerWith(func(ctx context.Context, e handoff.Event) error {

@@ -22,7 +22,7 @@ import (
 func TestTwentyRelaysSendEachEventOnce(t *testing.T) {
 	onEachDialect(t, func(r *rig) {
 		var sink receiver
-		r.fill(1000, `'t'`, `'k' || i % 10`)
+		r.fill(1000, `'t'`, `concat('k', i % 10)`)
 		for range 20 {
 			r.startWith(r.Pool, relay.Config{Routes: []relay.Route{sink.route()}, Lease: time.Minute})
 		}
@@ -37,7 +37,7 @@ func TestCleanStopsRepeatNothing(t *testing.T) {
 			time.Sleep(time.Millisecond) // So that each stop finds sends in flight.
 			return nil
 		})
-		r.fill(2000, `'t'`, `'k' || i % 10`)
+		r.fill(2000, `'t'`, `concat('k', i % 10)`)
 		for len(sink.events()) < 2000 {
 			before := len(sink.events())
 			stop := r.startWith(r.Pool, relay.Config{Routes: []relay.Route{sink.route()}, Lease: time.Hour})

@@ -17,6 +17,7 @@ import (
 	"github.com/handoff/handoff/db/pgxdb"
 	"github.com/handoff/handoff/db/sqldb"
 	"github.com/handoff/handoff/db/sqlite"
+	"github.com/handoff/handoff/internal/mysqlurl"
 	"github.com/handoff/handoff/internal/store"
 )
 
@@ -28,7 +29,7 @@ const (
 )
 
 type databaseFlag struct {
-	DB string `placeholder:"URL" help:"The database: postgres://… or sqlite:PATH. The default is sqlite:handoff.db."`
+	DB string `placeholder:"URL" help:"The database: postgres://…, mysql://… or sqlite:PATH. The default is sqlite:handoff.db."`
 }
 
 // withStore runs an operator's command on a database that has the right tables.
@@ -58,14 +59,17 @@ func openDatabase(ctx context.Context, address string, a access) (pool db.Pool, 
 	switch scheme = strings.ToLower(scheme); scheme {
 	case "sqlite":
 		return openSQLite(ctx, strings.TrimPrefix(rest, "//"), a)
-	case "postgres", "postgresql":
+	case "postgres", "postgresql", "mysql", "mariadb":
 		u, err := parseDatabaseURL(scheme + ":" + rest)
 		if err != nil {
 			return nil, nil, err
 		}
-		return openPostgres(ctx, u, a)
+		if strings.HasPrefix(scheme, "postgres") {
+			return openPostgres(ctx, u, a)
+		}
+		return openMySQL(ctx, u, a)
 	}
-	return nil, nil, errors.New("db: the URL must start with postgres:// or sqlite:")
+	return nil, nil, errors.New("db: the URL must start with postgres://, mysql:// or sqlite:")
 }
 
 func parseDatabaseURL(address string) (*url.URL, error) {
@@ -86,6 +90,23 @@ func openSQLite(ctx context.Context, path string, a access) (db.Pool, func(), er
 		return nil, nil, err
 	}
 	return sqldb.New(pool, db.SQLite), func() { _ = pool.Close() }, nil
+}
+
+func openMySQL(ctx context.Context, u *url.URL, a access) (db.Pool, func(), error) {
+	pool, err := mysqlurl.Open(u)
+	if err != nil {
+		return nil, nil, fmt.Errorf("db: %w", err)
+	}
+	pool.SetMaxOpenConns(a.connections)
+	pool.SetMaxIdleConns(a.connections)
+	closePool := func() { _ = pool.Close() }
+	ctx, cancel := context.WithTimeout(ctx, 3*connectTimeout)
+	defer cancel()
+	if err := pool.PingContext(ctx); err != nil {
+		closePool()
+		return nil, nil, fmt.Errorf("db: %w", err)
+	}
+	return sqldb.New(pool, db.MySQL), closePool, nil
 }
 
 func openPostgres(ctx context.Context, u *url.URL, a access) (db.Pool, func(), error) {

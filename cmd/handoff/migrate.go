@@ -14,7 +14,7 @@ type migrateCommand struct {
 	databaseFlag
 	jsonFlag
 	Print   bool   `help:"Print the SQL, for goose or Flyway, and touch no database."`
-	Dialect string `placeholder:"NAME" help:"With --print: postgres or sqlite."`
+	Dialect string `placeholder:"NAME" help:"With --print: postgres, mysql or sqlite."`
 	From    int    `env:"HANDOFF_MIGRATE_FROM" placeholder:"N" help:"With --print: the version that the tables have now. The default is 0, no tables."`
 }
 

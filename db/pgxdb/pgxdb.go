@@ -96,8 +96,13 @@ func (r *row) Scan(dest ...any) error {
 		field, target := &r.fields[i], dest[i]
 		switch d := target.(type) {
 		case *int64:
-			if field.DataTypeOID == pgtype.Int8OID && field.Format == pgtype.BinaryFormatCode && value != nil {
+			switch {
+			case field.Format != pgtype.BinaryFormatCode:
+			case field.DataTypeOID == pgtype.Int8OID && len(value) == 8:
 				*d = int64(binary.BigEndian.Uint64(value)) //nolint:gosec // Two's complement on the wire.
+				continue
+			case field.DataTypeOID == pgtype.Int4OID && len(value) == 4:
+				*d = int64(int32(binary.BigEndian.Uint32(value))) //nolint:gosec // Likewise.
 				continue
 			}
 		case *sql.RawBytes:

@@ -4,6 +4,8 @@ package sqldb
 import (
 	"context"
 	"database/sql"
+	sqldriver "database/sql/driver"
+	"time"
 
 	"github.com/handoff/handoff/db"
 )
@@ -21,17 +23,30 @@ type driver struct {
 
 func (d driver) Dialect() db.Dialect   { return d.dialect }
 func (driver) Conn(tx *sql.Tx) db.Conn { return conn{tx} }
-func (driver) Native(tx db.Tx) *sql.Tx { return tx.(transaction).tx }
+func (driver) Native(tx db.Tx) *sql.Tx { return tx.(*transaction).tx }
 
 func (d driver) Begin(ctx context.Context, isolation sql.IsolationLevel, first ...db.Statement) (db.Tx, error) {
 	if d.dialect == db.SQLite {
 		isolation = sql.LevelDefault // Always serializable.
 	}
-	native, err := d.pool.BeginTx(ctx, &sql.TxOptions{Isolation: isolation})
-	if err != nil {
+	tx, begin := &transaction{}, d.pool.BeginTx
+	for _, statement := range first {
+		if statement.Undo != nil {
+			tx.undo = append(tx.undo, *statement.Undo)
+		}
+	}
+	var err error
+	if len(tx.undo) > 0 {
+		if tx.held, err = d.pool.Conn(ctx); err != nil {
+			return nil, err
+		}
+		begin = tx.held.BeginTx
+	}
+	if tx.tx, err = begin(ctx, &sql.TxOptions{Isolation: isolation}); err != nil {
+		tx.release()
 		return nil, err
 	}
-	tx := transaction{conn{native}, native}
+	tx.conn = conn{tx.tx}
 	if err := tx.Run(ctx, first...); err != nil {
 		tx.Rollback()
 		return nil, err
@@ -42,18 +57,37 @@ func (d driver) Begin(ctx context.Context, isolation sql.IsolationLevel, first .
 type transaction struct {
 	conn
 	tx *sql.Tx
+	// held keeps the connection past the transaction, while there is something to undo.
+	held *sql.Conn
+	undo []db.Statement
 }
 
-func (t transaction) Commit(ctx context.Context, last ...db.Statement) error {
+func (t *transaction) Commit(ctx context.Context, last ...db.Statement) error {
+	defer t.Rollback()
 	if err := t.Run(ctx, last...); err != nil {
-		t.Rollback()
 		return err
 	}
 	return t.tx.Commit()
 }
 
-func (t transaction) Rollback() {
+func (t *transaction) Rollback() {
 	_ = t.tx.Rollback() // A failed rollback discards the connection, which rolls back too.
+	t.release()
+}
+
+const undoTimeout = 5 * time.Second
+
+func (t *transaction) release() {
+	if t.held == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), undoTimeout)
+	defer cancel()
+	if (conn{t.held}).Run(ctx, t.undo...) != nil {
+		_ = t.held.Raw(func(any) error { return sqldriver.ErrBadConn })
+	}
+	_ = t.held.Close()
+	t.held = nil
 }
 
 // querier is what pools and transactions have in common.

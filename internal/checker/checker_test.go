@@ -32,6 +32,10 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // databases return a URL, and the server if there is one to crash.
 var databases = map[string]func(t *testing.T) (string, *testenv.Server){
 	"sqlite": func(t *testing.T) (string, *testenv.Server) { return testenv.SQLite(t), nil },
+	"mariadb": func(t *testing.T) (string, *testenv.Server) {
+		server := testenv.OwnMariaDB(t)
+		return server.URL, server
+	},
 	"postgres": func(t *testing.T) (string, *testenv.Server) {
 		server := testenv.OwnPostgres(t)
 		return server.URL, server

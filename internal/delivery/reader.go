@@ -41,6 +41,8 @@ type reader struct {
 	size   sizer
 	listed time.Time
 	first  int64 // the mark at the start
+	// behind says that the last read was cut short, and unnumbered that the last numbering was.
+	behind, unnumbered bool
 }
 
 // A page is the result of a reader's job.
@@ -64,11 +66,21 @@ const (
 func (r *reader) read(ctx context.Context, checkHeld bool) page {
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
-	read, err := r.next(ctx)
+	var (
+		read store.Page
+		err  error
+	)
+	if !r.behind {
+		r.unnumbered, err = r.store.Number(ctx)
+	}
+	if err == nil {
+		read, err = r.next(ctx)
+	}
 	if err != nil {
 		return page{err: fmt.Errorf("reading the log: %w", err)}
 	}
-	p := page{items: read.Items, rows: len(read.Seqs), more: read.Through != position.End}
+	r.behind = read.Through != position.End
+	p := page{items: read.Items, rows: len(read.Seqs), more: r.behind || r.unnumbered}
 	p.moved = r.cursor.Advance(read.Seqs, read.LastID, read.Through)
 	p.progress = r.cursor.Progress
 	r.size.note(len(read.Seqs), read.Bytes, pageBudget)
@@ -106,7 +118,7 @@ func (r *reader) next(ctx context.Context) (store.Page, error) {
 func (r *reader) lookAhead(ctx context.Context, down []string) int64 {
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
-	seq, err := r.store.FirstOutside(ctx, r.cursor.Unread(), r.route.Topics, down)
+	seq, err := r.store.FirstOutside(ctx, r.cursor.Position(nil).Unseen(), r.route.Topics, down)
 	if err != nil {
 		return r.cursor.Mark() + 1 // In doubt read on. A database that is really down fails that read too.
 	}

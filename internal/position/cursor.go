@@ -22,6 +22,18 @@ func (p Position) Low() int64 {
 	return p.Mark
 }
 
+// Unseen returns what is owed and everything above the mark.
+func (p Position) Unseen() Ranges { return append(slices.Clip(p.Owed), Range{p.Mark + 1, End}) }
+
+// Saw returns the position after the ascending seqs, all of them unseen so far. It leaves MarkID to the caller.
+func (p Position) Saw(seqs []int64) Position {
+	if last := seqs[len(seqs)-1]; last > p.Mark {
+		p.Owed, p.Mark = append(slices.Clip(p.Owed), Range{p.Mark + 1, last}), last
+	}
+	p.Owed = p.Owed.without(seqs)
+	return p
+}
+
 // A Holder is a transaction that has taken a sequence number and not yet ended.
 type Holder struct {
 	// Name identifies the transaction between listings.
@@ -82,11 +94,6 @@ func (p Progress) Position(unfinished []int64) Position {
 // Mark returns the highest number seen.
 func (p Progress) Mark() int64 { return p.mark }
 
-// Unread returns everything that may still hold an unseen row.
-func (p Progress) Unread() Ranges {
-	return slices.Concat(p.cold, p.hot, Ranges{{p.mark + 1, End}})
-}
-
 // NewCursor starts at p. lateRows says whether a lower number can appear after a higher one.
 func NewCursor(p Position, lateRows bool) *Cursor {
 	c := &Cursor{Progress: Progress{mark: p.Mark, markID: p.MarkID, hot: p.Owed}}
@@ -138,12 +145,11 @@ func (c *Cursor) Next() Read {
 // number up to which it left nothing out ([End] if it was not cut short). It reports whether the progress changed.
 func (c *Cursor) Advance(seqs []int64, lastID string, through int64) bool {
 	if n := len(seqs); n > 0 {
-		wanted := c.hot
-		if last := seqs[n-1]; last > c.mark {
-			wanted = append(slices.Clip(wanted), Range{c.mark + 1, last})
-			c.mark, c.markID = last, lastID
+		if seqs[n-1] > c.mark {
+			c.markID = lastID
 		}
-		c.hot = wanted.without(seqs)
+		seen := Position{Mark: c.mark, Owed: c.hot}.Saw(seqs)
+		c.mark, c.hot = seen.Mark, seen.Owed
 	}
 	var settled, chilled Ranges
 	settled, c.hot = c.hot.split(min(c.settleTo, through))

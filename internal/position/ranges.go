@@ -103,3 +103,16 @@ func Decode(encoded []byte, mark int64) (Ranges, error) {
 	}
 	return r, nil
 }
+
+// RangesOf returns the ranges that hold just the seqs, which it sorts.
+func RangesOf(seqs []int64) Ranges { return Ranges(nil).with(seqs) }
+
+// Merge returns at most n ranges that cover r, by joining the lowest ones.
+func (r Ranges) Merge(n int) Ranges {
+	if len(r) <= n {
+		return r
+	}
+	merged := slices.Clone(r[len(r)-n:])
+	merged[0].First = r[0].First
+	return merged
+}

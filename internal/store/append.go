@@ -18,7 +18,7 @@ const contentColumns = `event_id, topic, event_key, event_type, content_type, ca
 func contentOf(e *event.Event) []any {
 	var headers, text, binary any
 	if len(e.Headers) > 0 {
-		encoded, _ := json.Marshal(e.Headers) //nolint:errchkjson // Strings always encode.
+		encoded, _ := json.Marshal(e.Headers) // Strings always encode.
 		headers = string(encoded)
 	}
 	if utf8.Valid(e.Payload) && bytes.IndexByte(e.Payload, 0) < 0 {
@@ -30,18 +30,9 @@ func contentOf(e *event.Event) []any {
 		nullable(e.Cause), headers, text, binary)
 }
 
-const insertEvent = `INSERT INTO handoff_events (` + contentColumns + `, deliver_at) `
-
-var insertOneEvent = map[*dialect]string{}
-
-func init() {
-	for _, d := range []*dialect{postgres, sqlite} {
-		insertOneEvent[d] = d.placeholders(insertEvent + `VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`)
-	}
+func (d *dialect) insertEvents() string {
+	return `INSERT INTO handoff_events (` + contentColumns + `, ` + d.deliverColumn + `) `
 }
-
-// maxBulkBytes bounds the payloads in one statement, far below what a server takes.
-const maxBulkBytes = 16 << 20
 
 // Append adds valid events that have ids to the log, in order, in the caller's transaction.
 func (s *Store) Append(ctx context.Context, tx db.Conn, events []event.Event) error {
@@ -61,13 +52,13 @@ func (s *Store) appendStatements(events []event.Event) []db.Statement {
 			deliverAt = s.timeText(e.DeliverAt)
 		}
 		rows = append(rows, append(contentOf(e), deliverAt))
-		if size += event.Size(e); s.bulk && size < maxBulkBytes && i < len(events)-1 {
+		if size += event.Size(e); len(rows) < s.bulkRows && size < s.bulkBytes && i < len(events)-1 {
 			continue
 		}
 		if len(rows) == 1 {
-			statements = append(statements, db.Statement{SQL: insertOneEvent[s.dialect], Args: rows[0]})
+			statements = append(statements, db.Statement{SQL: s.insertOneEvent, Args: rows[0]})
 		} else {
-			statements = append(statements, s.statement(insertEvent+`SELECT * FROM ?`, s.table(eventColumns(rows)...)))
+			statements = append(statements, s.statement(s.insertEvents()+`?`, s.bulk(rows)))
 		}
 		rows, size = nil, 0
 	}

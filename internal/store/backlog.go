@@ -28,13 +28,26 @@ func (s *Store) backlog(ctx context.Context, conn db.Conn, route Definition, thr
 	if err := conn.Run(ctx, s.selectPosition(route.Name, &p)); err != nil {
 		return b, err
 	}
-	var oldest int64
-	ranges := s.rangeTable(append(p.Owed, position.Range{First: p.Mark + 1, Last: position.End}))
-	where := splice(`seq <= ? AND ?`, through, s.matches(route.Topics))
-	err = conn.Run(ctx,
-		scanning(s.statement(`SELECT count(*) FROM (?) backlog`, s.inRanges(raw("1"), ranges, where, position.End)), &b.Events),
-		scanning(s.statement(`?`, s.inRanges(s.micros("created_at"), ranges, where, 1)), &oldest))
-	b.Oldest = timeOf(oldest)
+	var (
+		count, oldest int64
+		matches       = s.matches(route.Topics)
+		where         = splice(`seq <= ? AND ?`, through, matches)
+		addCount      = func() { b.Events += count }
+		addOldest     = func() {
+			if b.Oldest.IsZero() || timeOf(oldest).Before(b.Oldest) {
+				b.Oldest = timeOf(oldest)
+			}
+		}
+	)
+	counts := splice(`SELECT count(*) FROM (?) backlog`, s.inRanges(raw("1"), p.Unseen(), where, position.End))
+	statements := []db.Statement{eachRow(s.statement(`?`, s.inRanges(s.micros("created_at"), p.Unseen(), where, 1)), addOldest, &oldest)}
+	if s.numbered && through == position.End {
+		// One statement counts both kinds, or rows that are numbered in between would be missed.
+		unnumbered := splice(`FROM `+s.events+` WHERE seq IS NULL AND ?`, matches)
+		counts = splice(`? UNION ALL SELECT count(*) ?`, counts, unnumbered)
+		statements = append(statements, eachRow(s.statement(`SELECT ? ? ORDER BY seq, row_id LIMIT 1`, s.micros("created_at"), unnumbered), addOldest, &oldest))
+	}
+	err = conn.Run(ctx, append(statements, eachRow(s.statement(`?`, counts), addCount, &count))...)
 	return b, err
 }
 
@@ -60,7 +73,9 @@ func (s *Store) parkedCounts(ctx context.Context, conn db.Conn) (map[string]Park
 		p      Parked
 		oldest int64
 	)
-	count := func(state lanes.State) fragment { return splice(`count(CASE WHEN state = ? THEN 1 END)`, string(state)) }
+	count := func(state lanes.State) fragment {
+		return splice(`count(CASE WHEN state = ? THEN 1 END)`, string(state))
+	}
 	err := conn.Run(ctx, eachRow(s.statement(`SELECT route, ?, ?, ?, ?,
 			coalesce(min(CASE WHEN state <> 'delayed' THEN created_at WHEN due_at <= ? THEN due_at END), 0)
 		FROM handoff_parked WHERE state <> 'skipped' GROUP BY route`,

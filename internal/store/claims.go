@@ -56,8 +56,11 @@ type Claim struct {
 
 const (
 	claimColumns = `high, low, fingerprint, created_at, result`
-	insertClaim  = `INSERT INTO handoff_claims (high, low, fingerprint, created_at, expires_at, result) `
+	intoClaims   = `INTO handoff_claims (high, low, fingerprint, created_at, expires_at, result) `
+	insertClaim  = `INSERT ` + intoClaims
 )
+
+func (id ClaimID) test() fragment { return splice(`high = ? AND low = ?`, id.high, id.low) }
 
 // selectClaims reads the claims that pass the test into found.
 func (s *Store) selectClaims(test fragment, found map[ClaimID]*Claim) db.Statement {
@@ -95,7 +98,7 @@ func (s *Store) byIndex(statements ...db.Statement) []db.Statement {
 func (s *Store) FindClaim(ctx context.Context, id ClaimID) (*Claim, error) {
 	found := map[ClaimID]*Claim{}
 	err := s.read(ctx, func(conn db.Conn) error {
-		return conn.Run(ctx, s.selectClaims(splice(`high = ? AND low = ?`, id.high, id.low), found))
+		return conn.Run(ctx, s.selectClaims(id.test(), found))
 	})
 	return found[id], explainMissing(err)
 }
@@ -108,11 +111,14 @@ func (s *Store) BeginClaim(ctx context.Context, isolation sql.IsolationLevel, id
 		first  []db.Statement
 		found  = map[ClaimID]*Claim{}
 		locked = true
-		test   = splice(`high = ? AND low = ?`, id.high, id.low)
+		test   = id.test()
 	)
 	if s.tryLock != "" {
 		// This is byIndex folded into the two statements. The look-up comes second, to see what the last holder committed.
 		first = append(first, scanning(s.statement(`SELECT `+s.tryLock+` WHERE `+cmp.Or(s.indexesOnly, "TRUE"), id.high), &locked))
+		if s.unlock != "" {
+			first[0].Undo = new(s.statement(s.unlock, id.high))
+		}
 		test.sql += ` AND ` + cmp.Or(s.anyPlan, "TRUE")
 	}
 	tx, err := s.pool.Begin(ctx, isolation, append(first, s.selectClaims(test, found))...)
@@ -150,8 +156,11 @@ func (s *Store) TakeClaims(ctx context.Context, tx db.Conn, claims []Claim, keep
 	var (
 		open   = make(map[ClaimID]*Claim, len(claims))
 		stored = make(map[ClaimID]*Claim, len(claims))
-		id     ClaimID
+		take   = s.takeReturning
 	)
+	if s.newClaims == "" {
+		take = s.takeMarked
+	}
 	for i := range slices.Backward(claims) {
 		open[claims[i].ID] = &claims[i]
 	}
@@ -159,19 +168,7 @@ func (s *Store) TakeClaims(ctx context.Context, tx db.Conn, claims []Claim, keep
 	for len(open) > 0 {
 		// In one order, so that transactions that take the same claims cannot deadlock.
 		rows := slices.SortedFunc(maps.Values(open), func(a, b *Claim) int { return cmp.Compare(a.ID.high, b.ID.high) })
-		err := tx.Run(ctx, eachRow(s.statement(insertClaim+`SELECT v.high, v.low, v.fingerprint, ?, ? + ?, NULL FROM ? WHERE TRUE `+s.newClaims,
-			s.now, s.now, keep.Microseconds(), s.table(
-				columnOf("high", rows, func(c *Claim) int64 { return c.ID.high }),
-				columnOf("low", rows, func(c *Claim) int64 { return c.ID.low }),
-				columnOf("fingerprint", rows, func(c *Claim) int64 { return c.Fingerprint }))),
-			func() {
-				stored[id] = open[id]
-				delete(open, id)
-			}, &id.high, &id.low))
-		if err == nil && len(open) > 0 {
-			err = tx.Run(ctx, s.byIndex(s.selectClaims(s.amongClaims(slices.Collect(maps.Keys(open))), stored))...)
-		}
-		if err != nil {
+		if err := take(ctx, tx, rows, keep, stored); err != nil {
 			return nil, explainMissing(err)
 		}
 		maps.DeleteFunc(open, func(id ClaimID, _ *Claim) bool { return stored[id] != nil })
@@ -189,6 +186,34 @@ func (s *Store) TakeClaims(ctx context.Context, tx db.Conn, claims []Claim, keep
 	return verdicts, nil
 }
 
+// takeReturning is one round of [Store.TakeClaims]. It puts into stored each claim that it added, and for the others the one in its way.
+func (s *Store) takeReturning(ctx context.Context, tx db.Conn, claims []*Claim, keep time.Duration, stored map[ClaimID]*Claim) error {
+	var (
+		id     ClaimID
+		added  = make(map[ClaimID]bool, len(claims))
+		others []ClaimID
+	)
+	if err := tx.Run(ctx, eachRow(s.statement(insertClaim+`SELECT v.high, v.low, v.fingerprint, ?, ? + ?, NULL FROM ? WHERE TRUE `+s.newClaims,
+		s.now, s.now, keep.Microseconds(), s.table(
+			columnOf("high", claims, func(c *Claim) int64 { return c.ID.high }),
+			columnOf("low", claims, func(c *Claim) int64 { return c.ID.low }),
+			columnOf("fingerprint", claims, func(c *Claim) int64 { return c.Fingerprint }))),
+		func() { added[id] = true }, &id.high, &id.low)); err != nil {
+		return err
+	}
+	for _, c := range claims {
+		if added[c.ID] {
+			stored[c.ID] = c
+		} else {
+			others = append(others, c.ID)
+		}
+	}
+	if len(others) == 0 {
+		return nil
+	}
+	return tx.Run(ctx, s.byIndex(s.selectClaims(s.amongClaims(others), stored))...)
+}
+
 const (
 	// ExpireRows bounds one step of [Store.ExpireClaims], and expireTimeout its time.
 	ExpireRows    = 1000
@@ -201,7 +226,7 @@ func (s *Store) ExpireClaims(ctx context.Context) (more bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, expireTimeout)
 	defer cancel()
 	var deleted int64
-	expired := splice(`SELECT `+s.rowID+` FROM handoff_claims WHERE expires_at < ? ORDER BY expires_at LIMIT ?`, s.now, int64(ExpireRows))
-	err = s.write(ctx, counting(s.statement(`DELETE FROM handoff_claims WHERE ?`, s.among(s.rowID, expired)), &deleted))
+	expired := s.deleteFirst(`handoff_claims`, splice(`expires_at < ?`, s.now), `expires_at`, ExpireRows)
+	err = s.write(ctx, counting(s.statement(`?`, expired), &deleted))
 	return err == nil && deleted == ExpireRows, err
 }

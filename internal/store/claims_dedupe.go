@@ -27,12 +27,12 @@ func (s *Store) Dedupe(ctx context.Context, tx db.Conn, events []event.Event, ke
 	if err != nil {
 		return nil, nil, err
 	}
-	var won []ClaimID
+	var undo []db.Statement
 	for i, e := range events {
 		verdict := Won
 		if e.DedupeKey != "" {
 			if verdict = verdicts[0]; verdict == Won {
-				won = append(won, claims[0].ID)
+				undo = append(undo, s.statement(`DELETE FROM handoff_claims WHERE ?`, claims[0].ID.test()))
 			}
 			claims, verdicts = claims[1:], verdicts[1:]
 		}
@@ -46,8 +46,8 @@ func (s *Store) Dedupe(ctx context.Context, tx db.Conn, events []event.Event, ke
 		return fresh, nil, nil
 	}
 	// A delete and no savepoint, which would cost every caller a subtransaction.
-	if len(won) > 0 {
-		if err := tx.Run(ctx, s.byIndex(s.statement(`DELETE FROM handoff_claims WHERE ?`, s.amongClaims(won)))...); err != nil {
+	if len(undo) > 0 {
+		if err := tx.Run(ctx, s.byIndex(undo...)...); err != nil {
 			return nil, nil, err
 		}
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // payloadSize is the size of a row's payload, which is known without reading it.
-const payloadSize = `(CAST(coalesce(octet_length(payload), 0) AS bigint) + coalesce(octet_length(payload_bytes), 0))`
+const payloadSize = `(coalesce(octet_length(payload), 0) + coalesce(octet_length(payload_bytes), 0))`
 
 // A content receives contentColumns. Anything may have been inserted with plain SQL.
 type content struct {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/position"
 )
 
 // A dialect is the SQL that cannot be written once.
@@ -14,9 +15,11 @@ type dialect struct {
 	// placeholders rewrites each ? into the dialect's form.
 	placeholders func(query string) string
 	// settings starts each of Handoff's own transactions, if there is anything to set.
-	settings string
+	// steersPlanner says that reads need them too.
+	settings      db.Statement
+	steersPlanner bool
 	// migrationLock keeps other migrations out until the transaction ends, if beginning it does not.
-	migrationLock string
+	migrationLock db.Statement
 	// hasSchema tells whether handoff_schema exists.
 	hasSchema string
 
@@ -25,18 +28,36 @@ type dialect struct {
 	// micros converts a time column of handoff_events, and never fails. timeText writes a value for one.
 	micros   func(column string) fragment
 	timeText func(time.Time) string
+	// deliverColumn is where Enqueue writes the delivery time. deliverAt reads it as microseconds or NULL.
+	deliverColumn string
+	deliverAt     fragment
 
 	// table turns columns into a table named v, whose columns keep their names and whose rows keep their order.
 	table func(columns ...column) fragment
-	// among tests whether an expression is in the one column of a query, in a way that an index serves.
-	among func(expression string, query fragment) fragment
+	// in tests whether an expression is among a column's values, in a way that an index serves.
+	in func(expression string, c column) fragment
 	// glob tests whether the column topic matches a pattern in which * stands for any text.
 	glob func(pattern string) fragment
-	// bulk says that many rows are best inserted through table, and not by a statement each.
-	bulk bool
-	// inRanges selects the first rows of handoff_events in the ranges (first, last) of v, ascending, in one snapshot.
-	inRanges func(columns, ranges, where fragment, limit int64) fragment
+	// bulk is the source of an insert of several events, up to bulkRows of them and about bulkBytes.
+	bulk                func(rows [][]any) fragment
+	bulkRows, bulkBytes int
+	// inRanges selects the first rows of handoff_events in the ranges, ascending, in one snapshot.
+	inRanges func(columns fragment, ranges position.Ranges, where fragment, limit int64) fragment
+	// events is the log for a look-up by seq, and deleteEvents begins a delete by seq.
+	events, deleteEvents string
+	// withEvent ends a query on a table v, and joins to each of its rows the event whose seq is v.source.
+	withEvent string
+	// deleteFirst deletes a bounded number of rows.
+	deleteFirst func(table string, where fragment, order string, limit int64) fragment
+	// updateParked updates the route's rows whose turn is v.source in a table v, and that pass a test.
+	updateParked func(route string, set, v, where fragment) fragment
+	// ofLane follows FROM, for the parked rows q of v.lane in their order.
+	ofLane string
+	// laneFronts selects lane, turn and size of the first rows of each lane.
+	laneFronts func(route string, ids []int64, most int64) fragment
 
+	// numbered says that rows get their seq after they have committed, from [Store.Number].
+	numbered bool
 	// sequence is the last number given out, and advanceSequence moves it up to its argument.
 	sequence        fragment
 	advanceSequence []string
@@ -51,13 +72,14 @@ type dialect struct {
 	// tryLock is true if it got the lock named by its argument, for the transaction. It does not wait.
 	// It is empty where beginning a transaction excludes all others.
 	tryLock string
+	// unlock frees that lock, where the end of the transaction does not.
+	unlock string
 	// indexesOnly and anyPlan are expressions that are true. Between them the planner scans no table, so that a plan
 	// cached while one was small stays good. They are for transactions in which users' queries run too.
 	indexesOnly, anyPlan string
 	// newClaims ends an insert into handoff_claims so that it passes over existing rows, and yields high and low of the others.
+	// It is empty where an insert cannot yield rows.
 	newClaims string
-	// rowID is the column that finds a row fastest.
-	rowID string
 }
 
 func dialectOf(name db.Dialect) (*dialect, error) {
@@ -66,8 +88,10 @@ func dialectOf(name db.Dialect) (*dialect, error) {
 		return postgres, nil
 	case db.SQLite:
 		return sqlite, nil
+	case db.MySQL:
+		return mysql, nil
 	}
-	return nil, fmt.Errorf("unknown dialect %q; use %s or %s", name, db.Postgres, db.SQLite)
+	return nil, fmt.Errorf("unknown dialect %q; use %s, %s or %s", name, db.Postgres, db.MySQL, db.SQLite)
 }
 
 // A column is one column of a table of values. Its values are nil or of one type: int64, string or []byte.
@@ -100,7 +124,7 @@ func columnOf[R any, V int64 | string](name string, rows []R, value func(R) V) c
 
 // in tests whether an expression is one of the values.
 func in[V int64 | string](d *dialect, expression string, values []V) fragment {
-	return d.among(expression, splice(`SELECT v.value FROM ?`, d.table(columnOf("value", values, func(v V) V { return v }))))
+	return d.in(expression, columnOf("value", values, func(v V) V { return v }))
 }
 
 // splice builds a fragment from SQL with ? for each argument or fragment.
@@ -147,4 +171,40 @@ func (d *dialect) matches(topics string) fragment {
 		tests = append(tests, d.glob(pattern))
 	}
 	return splice("(?)", join(" OR ", tests))
+}
+
+var likeEscaper = strings.NewReplacer(`!`, `!!`, `%`, `!%`, `_`, `!_`, `*`, `%`)
+
+func like(pattern string) fragment {
+	return splice(`topic LIKE ? ESCAPE '!'`, likeEscaper.Replace(pattern))
+}
+
+func rangeColumns(ranges position.Ranges) []column {
+	return []column{
+		columnOf("first", ranges, func(r position.Range) int64 { return r.First }),
+		columnOf("last", ranges, func(r position.Range) int64 { return r.Last }),
+	}
+}
+
+// withSubqueries fills in what PostgreSQL and SQLite write alike, given among, which tests whether an expression
+// is in the one column of a query in a way that an index serves, and the column that finds a row fastest.
+func (d *dialect) withSubqueries(among func(expression string, query fragment) fragment, rowID string) *dialect {
+	d.deliverColumn, d.deliverAt = `deliver_at`, splice(`CASE WHEN deliver_at IS NOT NULL THEN ? END`, d.micros(`deliver_at`))
+	d.events, d.deleteEvents = `handoff_events`, `DELETE FROM handoff_events`
+	d.in = func(expression string, c column) fragment {
+		return among(expression, splice(`SELECT v.`+c.name+` FROM ?`, d.table(c)))
+	}
+	d.deleteFirst = func(table string, where fragment, order string, limit int64) fragment {
+		return splice(`DELETE FROM `+table+` WHERE ?`,
+			among(rowID, splice(`SELECT `+rowID+` FROM `+table+` WHERE ? ORDER BY `+order+` LIMIT ?`, where, limit)))
+	}
+	d.laneFronts = func(route string, ids []int64, most int64) fragment {
+		return splice(`SELECT v.lane, p.turn, p.size FROM ? CROSS JOIN handoff_parked p WHERE ? AND p.route = ?`,
+			d.laneTable(ids), among("p.turn", splice(`SELECT q.turn FROM `+d.ofLane+` LIMIT ?`, most)), route)
+	}
+	return d
+}
+
+func (d *dialect) laneTable(ids []int64) fragment {
+	return d.table(columnOf("lane", ids, func(id int64) int64 { return id }))
 }

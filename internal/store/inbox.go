@@ -160,6 +160,5 @@ func (s *Store) insertParked(consumer string, turn, lane int64, p Parking) db.St
 
 // selectHeld yields those of the lanes that have parked events.
 func (s *Store) selectHeld(laneIDs []int64) db.Statement {
-	return s.statement(`SELECT v.lane FROM ?
-		WHERE (SELECT min(p.turn) FROM handoff_parked p WHERE p.lane = v.lane) IS NOT NULL`, s.laneTable(laneIDs))
+	return s.statement(`SELECT v.lane FROM ? WHERE (SELECT q.turn FROM `+s.ofLane+` LIMIT 1) IS NOT NULL`, s.laneTable(laneIDs))
 }

@@ -56,9 +56,9 @@ func (s *Store) Acquire(ctx context.Context, want Definition, owner string, ttl 
 
 // Renew extends the lease to ttl from now, and records why the route is stuck, or "" if it is not.
 func (s *Store) Renew(ctx context.Context, l *Lease, ttl time.Duration, trouble string) error {
-	return s.writeHeld(ctx, s.statement(`UPDATE handoff_routes SET lease_until = ? + ?, trouble = ?,
-			trouble_since = CASE WHEN trouble = '' THEN ? ELSE trouble_since END
-		WHERE ?`, s.now, ttl.Microseconds(), trouble, s.now, l.held()))
+	return s.writeHeld(ctx, s.statement(`UPDATE handoff_routes SET lease_until = ? + ?,
+			trouble_since = CASE WHEN trouble = '' THEN ? ELSE trouble_since END, trouble = ?
+		WHERE ?`, s.now, ttl.Microseconds(), s.now, trouble, l.held()))
 }
 
 // Release frees the lease of an owner who has stopped sending, also after a person has fenced it off.

@@ -33,9 +33,7 @@ func (s *Store) held(ctx context.Context, conn db.Conn, route string, items []*l
 			known[key] = ids[i]
 		}
 	}
-	err := conn.Run(ctx, eachRow(s.statement(`SELECT v.lane FROM ?
-		WHERE (SELECT min(p.turn) FROM handoff_parked p WHERE p.lane = v.lane) IS NOT NULL`, s.laneTable(slices.Collect(maps.Values(known)))),
-		func() { found[id] = true }, &id))
+	err := conn.Run(ctx, eachRow(s.selectHeld(slices.Collect(maps.Values(known))), func() { found[id] = true }, &id))
 	held := make([]bool, len(items))
 	for i, id := range ids {
 		held[i] = found[id]
@@ -174,9 +172,7 @@ func (s *Store) dueFollowers(ctx context.Context, conn db.Conn, request LoadRequ
 		id   int64
 		most = min(max(request.Budget.Count/len(due), 2), maxPerLane)
 	)
-	firsts := splice(`SELECT q.turn FROM handoff_parked q WHERE q.lane = v.lane ORDER BY q.turn LIMIT ?`, int64(most))
-	err := conn.Run(ctx, eachRow(s.statement(`SELECT v.lane, p.turn, p.size FROM ? CROSS JOIN handoff_parked p WHERE ? AND p.route = ?`,
-		s.laneTable(slices.Collect(maps.Keys(byID))), s.among("p.turn", firsts), request.Route),
+	err := conn.Run(ctx, eachRow(s.statement(`?`, s.laneFronts(request.Route, slices.Collect(maps.Keys(byID)), int64(most))),
 		func() { byID[id].rows = append(byID[id].rows, row) }, &id, &row.turn, &row.size))
 	for _, lane := range byID {
 		slices.SortFunc(lane.rows, func(a, b dueRow) int { return int(a.turn - b.turn) })

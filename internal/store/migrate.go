@@ -6,6 +6,7 @@ import (
 	"embed"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/handoff/handoff/db"
@@ -67,8 +68,8 @@ func (s *Store) Migrate(ctx context.Context) (int, error) {
 		return Version, err
 	}
 	first := []db.Statement{{SQL: createVersionTable}}
-	if s.migrationLock != "" {
-		first = append([]db.Statement{{SQL: s.migrationLock}}, first...)
+	if s.migrationLock.SQL != "" {
+		first = append([]db.Statement{s.migrationLock}, first...)
 	}
 	tx, err := s.pool.Begin(ctx, sql.LevelReadCommitted, first...)
 	if err != nil {
@@ -119,13 +120,16 @@ func version(ctx context.Context, conn db.Conn) (found int64, err error) {
 	return found, err
 }
 
+// missingTable matches the words of SQLite and MySQL.
+var missingTable = regexp.MustCompile(`no such table: handoff_|\(42S02\).*handoff_`)
+
 // explainMissing adds the way out to a driver's error about a table that does not exist.
 func explainMissing(err error) error {
 	if err == nil {
 		return nil
 	}
 	var coded interface{ SQLState() string }
-	if errors.As(err, &coded) && coded.SQLState() == "42P01" || strings.Contains(err.Error(), "no such table: handoff_") {
+	if errors.As(err, &coded) && coded.SQLState() == "42P01" || missingTable.MatchString(err.Error()) {
 		return fmt.Errorf("%w (%w)", schemaError(0), err)
 	}
 	return err

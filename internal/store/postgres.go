@@ -7,18 +7,18 @@ import (
 	"time"
 
 	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/position"
 )
 
-var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`, `*`, `%`)
-
-var postgres = &dialect{
+var postgres = (&dialect{
 	name:         db.Postgres,
 	placeholders: numbered,
 	// The timeout frees the locks of a relay that is paused in mid-transaction, so that a standby can take over.
 	// The rest is for tables that grow a thousandfold between two runs of ANALYZE.
-	settings: `SELECT set_config('idle_in_transaction_session_timeout', '4000', true), set_config('jit', 'off', true),
-		set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)`,
-	migrationLock: `SELECT pg_advisory_xact_lock(7521414236863440384)`,
+	settings: db.Statement{SQL: `SELECT set_config('idle_in_transaction_session_timeout', '4000', true), set_config('jit', 'off', true),
+		set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)`},
+	steersPlanner: true,
+	migrationLock: db.Statement{SQL: `SELECT pg_advisory_xact_lock(7521414236863440384)`},
 	hasSchema:     `SELECT to_regclass('handoff_schema') IS NOT NULL`,
 
 	now: raw(`(date_part('epoch', statement_timestamp()) * 1e6)::bigint`),
@@ -28,19 +28,26 @@ var postgres = &dialect{
 	},
 	timeText: func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) },
 
-	table: unnest,
-	among: func(expression string, query fragment) fragment {
-		return splice(expression+` = ANY (ARRAY(?))`, query)
-	},
-	glob: func(pattern string) fragment { return splice(`topic LIKE ?`, likeEscaper.Replace(pattern)) },
-	bulk: true,
+	table:    unnest,
+	glob:     like,
+	bulkRows: 1 << 20, bulkBytes: 16 << 20,
+	bulk: func(rows [][]any) fragment { return splice(`SELECT * FROM ?`, unnest(eventColumns(rows)...)) },
 	// A limit that the planner cannot see makes it choose the index scan, which stops early.
 	// With a constant it may collect and sort the whole backlog for each page.
-	inRanges: func(columns, ranges, where fragment, limit int64) fragment {
+	inRanges: func(columns fragment, ranges position.Ranges, where fragment, limit int64) fragment {
 		return splice(`SELECT e.* FROM ?, LATERAL (
 			SELECT ? FROM handoff_events WHERE seq BETWEEN v.first AND v.last AND ? ORDER BY seq LIMIT (SELECT ?::bigint)
-		) e LIMIT ?`, ranges, columns, where, limit, limit)
+		) e LIMIT ?`, unnest(rangeColumns(ranges)...), columns, where, limit, limit)
 	},
+	// These two leave the planner only look-ups by key. Its statistics may say that a table of millions has one row.
+	withEvent: `, LATERAL (SELECT * FROM handoff_events WHERE seq = v.source LIMIT 1) e`,
+	updateParked: func(route string, set, v, where fragment) fragment {
+		return splice(`UPDATE handoff_parked SET ? FROM ?,
+			LATERAL (SELECT ctid AS place FROM handoff_parked WHERE turn = v.source AND route = ? LIMIT 1) found
+			WHERE handoff_parked.ctid = found.place AND ?`, set, v, route, where)
+	},
+	// With = the planner may walk the primary key instead, when its statistics know of only one lane.
+	ofLane: `handoff_parked q WHERE q.lane >= v.lane AND q.lane <= v.lane ORDER BY q.lane, q.turn`,
 
 	sequence: raw(`(SELECT last_value - (NOT is_called)::int FROM handoff_events_seq)`),
 	// The margin is for numbers that writers take between the check and the move.
@@ -68,8 +75,9 @@ var postgres = &dialect{
 	indexesOnly: `set_config('enable_seqscan', 'off', true) IS NOT NULL`,
 	anyPlan:     `(SELECT set_config('enable_seqscan', NULL, true)) IS NOT NULL`,
 	newClaims:   `ON CONFLICT DO NOTHING RETURNING high, low`,
-	rowID:       `ctid`,
-}
+}).withSubqueries(func(expression string, query fragment) fragment {
+	return splice(expression+` = ANY (ARRAY(?))`, query)
+}, `ctid`)
 
 func numbered(query string) string {
 	out := make([]byte, 0, len(query)+32)

@@ -55,12 +55,6 @@ func (s *Store) Holders(ctx context.Context) ([]position.Holder, error) {
 	return holders, err
 }
 
-func (s *Store) rangeTable(ranges position.Ranges) fragment {
-	return s.table(
-		columnOf("first", ranges, func(r position.Range) int64 { return r.First }),
-		columnOf("last", ranges, func(r position.Range) int64 { return r.Last }))
-}
-
 // ReadPage reads the log in one snapshot.
 func (s *Store) ReadPage(ctx context.Context, request PageRequest) (Page, error) {
 	scan := pageScan{request: request, Page: Page{Through: position.End}, anchored: request.Mark == 0}
@@ -97,19 +91,19 @@ func (s *Store) pageStatement(request PageRequest, inline int64) db.Statement {
 	}
 	// The row at the mark is read to see that it is still there. It comes without its payload, like those of other topics.
 	wanted := splice(`seq <> ? AND ?`, anchor, s.matches(request.Topics))
-	endedFloor := raw(`CAST(-1 AS bigint)`)
+	endedFloor := raw(`-1`)
 	if len(request.Guards) > 0 {
 		endedFloor = splice(`(SELECT coalesce(min(v.floor), -1) FROM ? WHERE ?)`, s.table(
 			columnOf("xid", request.Guards, func(g position.Guard) int64 { return g.XID }),
 			columnOf("floor", request.Guards, func(g position.Guard) int64 { return g.Floor })), s.ended)
 	}
 	columns := splice(`seq, CASE WHEN ? THEN `+payloadSize+` ELSE -1 END, ?,
-		CASE WHEN deliver_at IS NOT NULL AND ? > ? THEN ? ELSE 0 END, ?, ?`,
-		wanted, s.micros("created_at"), s.micros("deliver_at"), s.now, s.micros("deliver_at"), endedFloor,
+		CASE WHEN ? > ? THEN ? ELSE 0 END, ?, ?`,
+		wanted, s.micros("created_at"), s.deliverAt, s.now, s.deliverAt, endedFloor,
 		selectContent(splice(`? AND `+payloadSize+` <= ?`, wanted, inline)))
 	// Drivers cache a plan by its text, and one made for an empty table reads a full one from end to end.
 	return s.statement(fmt.Sprintf("/* up to 2^%d rows */ ?", bits.Len64(uint64(max(request.LogRows, 0)))),
-		s.inRanges(columns, s.rangeTable(ranges), raw("TRUE"), int64(request.Budget.Count)+1))
+		s.inRanges(columns, ranges, raw("TRUE"), int64(request.Budget.Count)+1))
 }
 
 type pageScan struct {
@@ -192,7 +186,7 @@ func (s *Store) fetchPayloads(ctx context.Context, items map[int64]*lanes.Item) 
 		seqs = append(seqs, seq)
 	}
 	err := s.read(ctx, func(conn db.Conn) error {
-		return conn.Run(ctx, eachRow(s.statement(`SELECT seq, event_id, payload, payload_bytes FROM handoff_events WHERE ?`, in(s.dialect, "seq", seqs)),
+		return conn.Run(ctx, eachRow(s.statement(`SELECT seq, event_id, payload, payload_bytes FROM `+s.events+` WHERE ?`, in(s.dialect, "seq", seqs)),
 			func() {
 				if item := items[seq]; item.ID == string(c.id) {
 					c.copyPayload(item)
@@ -208,9 +202,12 @@ func (s *Store) fetchPayloads(ctx context.Context, items map[int64]*lanes.Item) 
 
 // FirstOutside returns the first event in the ranges that matches topics and is of none of the others, or 0.
 func (s *Store) FirstOutside(ctx context.Context, ranges position.Ranges, topics string, others []string) (seq int64, err error) {
+	if err := s.numberAll(ctx); err != nil {
+		return 0, err
+	}
 	where := splice(`? AND NOT (?)`, s.matches(topics), in(s.dialect, "topic", others))
 	err = s.read(ctx, func(conn db.Conn) error {
-		return conn.Run(ctx, scanning(s.statement(`?`, s.inRanges(raw("seq"), s.rangeTable(ranges), where, 1)), &seq))
+		return conn.Run(ctx, scanning(s.statement(`?`, s.inRanges(raw("seq"), ranges, where, 1)), &seq))
 	})
 	return seq, err
 }

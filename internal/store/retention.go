@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/position"
 )
 
 // Unrouted stands in for the route of the events that no route matched. No route can have this name.
@@ -30,16 +31,17 @@ func (s *Store) Trim(ctx context.Context, keep time.Duration) (trim Trim, err er
 		return trim, err
 	}
 	defer tx.Rollback()
-	var floor, last, skipped int64
-	cutoff := splice(`? - ?`, s.now, keep.Microseconds())
+	var floor, low, last, skipped int64
+	if err := tx.Run(ctx, scanning(s.statement(`SELECT floor_seq, (SELECT coalesce(min(low), 0) FROM handoff_routes WHERE kind = ?)
+		FROM handoff_log WHERE id = 1`, string(LogRoute)), &floor, &low)); err != nil {
+		return trim, err
+	}
 	// The range ends before the first event that is too young.
-	if err := tx.Run(ctx,
-		scanning(s.statement(`SELECT floor_seq FROM handoff_log WHERE id = 1`), &floor),
-		scanning(s.statement(`SELECT coalesce(min(CASE WHEN young THEN seq - 1 END), max(seq), 0) FROM (
-			SELECT seq, ? > ? AS young FROM handoff_events
-			WHERE seq > (SELECT floor_seq FROM handoff_log WHERE id = 1) AND seq < (SELECT min(low) FROM handoff_routes WHERE kind = ?)
-			ORDER BY seq LIMIT (SELECT CAST(? AS bigint))) oldest`,
-			s.micros("created_at"), cutoff, string(LogRoute), int64(trimRows)), &last)); err != nil {
+	cutoff := splice(`? - ?`, s.now, keep.Microseconds())
+	oldest := s.inRanges(splice(`seq, ? > ? AS young`, s.micros("created_at"), cutoff),
+		position.Ranges{{First: floor + 1, Last: low - 1}}, raw("TRUE"), trimRows)
+	if err := tx.Run(ctx, scanning(s.statement(
+		`SELECT coalesce(min(CASE WHEN young THEN seq - 1 END), max(seq), 0) FROM (?) oldest`, oldest), &last)); err != nil {
 		return trim, err
 	}
 	var (
@@ -56,16 +58,15 @@ func (s *Store) Trim(ctx context.Context, keep time.Duration) (trim Trim, err er
 		statements = append(statements,
 			counting(s.statement(`INSERT INTO handoff_parked (`+parkedColumns+`)
 				SELECT ?, ? + row_number() OVER (ORDER BY seq), NULL, 'dead', ?, 0, ?, seq, ?, `+payloadSize+`, `+contentColumns+`
-				FROM handoff_events WHERE seq > ? AND seq <= ? AND NOT (?)`,
+				FROM `+s.events+` WHERE seq > ? AND seq <= ? AND NOT (?)`,
 				Unrouted, lastTurn, s.now, "no route takes this topic; add one and retry the event, or route the topic to discard:",
 				s.micros("created_at"), floor, last, join(" OR ", matches)), &trim.Unrouted),
-			counting(s.statement(`DELETE FROM handoff_events WHERE seq > ? AND seq <= ?`, floor, last), &trim.Deleted),
+			counting(s.statement(s.deleteEvents+` WHERE seq > ? AND seq <= ?`, floor, last), &trim.Deleted),
 			s.statement(`UPDATE handoff_log SET floor_seq = ? WHERE id = 1`, last))
 	}
 	for _, name := range names {
-		old := splice(`SELECT turn FROM handoff_parked WHERE route = ? AND state = 'skipped' AND due_at < ? ORDER BY due_at LIMIT ?`,
-			name, cutoff, int64(trimRows))
-		statement := s.statement(`DELETE FROM handoff_parked WHERE ? AND route = ?`, s.among("turn", old), name)
+		old := splice(`route = ? AND state = 'skipped' AND due_at < ?`, name, cutoff)
+		statement := s.statement(`?`, s.deleteFirst(`handoff_parked`, old, `due_at`, trimRows))
 		if err := tx.Run(ctx, counting(statement, &skipped)); err != nil {
 			return trim, err
 		}

@@ -55,6 +55,8 @@ type Start struct {
 	Time time.Time
 }
 
+func (s Start) atBeginning() bool { return !s.Now && s.Time.IsZero() }
+
 // ParseStart reads "beginning", "now", a time in RFC 3339 form, or nothing.
 func ParseStart(text string) (Start, error) {
 	switch strings.ToLower(text) {
@@ -146,6 +148,11 @@ type NewRoute struct {
 
 // Register creates those of the routes that do not exist, all or none, and checks the others.
 func (s *Store) Register(ctx context.Context, wanted ...NewRoute) error {
+	for _, want := range wanted {
+		if err := s.numberUpTo(ctx, want.Start); err != nil {
+			return err
+		}
+	}
 	tx, routes, err := s.lockLog(ctx)
 	if err != nil {
 		return err
@@ -178,16 +185,24 @@ func (s *Store) Register(ctx context.Context, wanted ...NewRoute) error {
 
 func newEpoch() string { return strings.ToLower(rand.Text()[:8]) }
 
+// numberUpTo makes sure that the events before start have their numbers, so that a position can lie behind them.
+func (s *Store) numberUpTo(ctx context.Context, start Start) error {
+	if start.atBeginning() {
+		return nil
+	}
+	return s.numberAll(ctx)
+}
+
 // positionAt returns the position of a route that starts at start.
 func (s *Store) positionAt(ctx context.Context, tx db.Conn, start Start) (p position.Position, err error) {
-	if !start.Now && start.Time.IsZero() {
+	if start.atBeginning() {
 		return p, nil
 	}
 	first := int64(position.End)
 	if !start.Now {
 		var now int64
 		if err := tx.Run(ctx, scanning(s.statement(`SELECT ?`, s.now), &now), scanning(s.statement(
-			`SELECT seq FROM handoff_events WHERE ? >= ? ORDER BY seq LIMIT 1`, s.micros("created_at"), start.Time.UnixMicro()), &first)); err != nil {
+			`SELECT seq FROM handoff_events WHERE seq > 0 AND ? >= ? ORDER BY seq LIMIT 1`, s.micros("created_at"), start.Time.UnixMicro()), &first)); err != nil {
 			return p, err
 		}
 		if start.Time.UnixMicro() > now {
@@ -217,7 +232,7 @@ func NoRoute(name string) error {
 // SetPaused pauses or resumes a route.
 func (s *Store) SetPaused(ctx context.Context, name string, paused bool) error {
 	var found int64
-	err := s.write(ctx, counting(s.statement(`UPDATE handoff_routes SET paused = ? WHERE name = ?`, paused, name), &found))
+	err := s.write(ctx, counting(s.statement(`UPDATE handoff_routes SET paused = ?, nudges = nudges + 1 WHERE name = ?`, paused, name), &found))
 	if err == nil && found == 0 {
 		return NoRoute(name)
 	}
@@ -227,6 +242,9 @@ func (s *Store) SetPaused(ctx context.Context, name string, paused bool) error {
 // Move gives a route another destination, unless that is empty, and another position, if start is said.
 // Its owner can no longer save. Unless forced, it refuses to pass over events that are not delivered.
 func (s *Store) Move(ctx context.Context, name, destination string, start Start, force bool) error {
+	if err := s.numberUpTo(ctx, start); err != nil {
+		return err
+	}
 	tx, route, err := s.lockRoute(ctx, name)
 	if err != nil {
 		return err
@@ -310,14 +328,17 @@ func setPosition(p position.Position) fragment {
 
 // selectPosition reads a route's position into p, which stays zero if there is no such route.
 func (s *Store) selectPosition(name string, p *position.Position) db.Statement {
-	statement := s.statement(`SELECT mark, mark_id, owed FROM handoff_routes WHERE name = ?`, name)
-	statement.Row = func(row db.Row) error {
-		var owed []byte
-		err := row.Scan(&p.Mark, &p.MarkID, &owed)
-		if err == nil {
-			p.Owed, err = position.Decode(owed, p.Mark)
-		}
-		return err
-	}
+	statement := s.statement(`SELECT mark, owed, mark_id FROM handoff_routes WHERE name = ?`, name)
+	statement.Row = func(row db.Row) error { return scanPosition(row, p, &p.MarkID) }
 	return statement
+}
+
+// scanPosition reads a mark, the encoded ranges below it, and one more column.
+func scanPosition(row db.Row, p *position.Position, more any) error {
+	var owed []byte
+	err := row.Scan(&p.Mark, &owed, more)
+	if err == nil {
+		p.Owed, err = position.Decode(owed, p.Mark)
+	}
+	return err
 }

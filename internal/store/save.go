@@ -60,19 +60,19 @@ func (s *Store) saveChanges(ctx context.Context, route string, move db.Statement
 			updates = append(updates, change)
 		}
 	}
-	dueAt := splice(`CASE v.state WHEN 'queued' THEN NULL WHEN 'delayed' THEN v.due ELSE ? + v.due END`, s.now)
+	dueAt := splice(`CASE v.new_state WHEN 'queued' THEN NULL WHEN 'delayed' THEN v.due ELSE ? + v.due END`, s.now)
 	if len(copies) > 0 {
 		slices.SortFunc(copies, func(a, b *lanes.Change) int { return int(a.Turn - b.Turn) })
 		statements = append(statements, counting(s.statement(`INSERT INTO handoff_parked (`+parkedColumns+`)
-			SELECT ?, v.turn, nullif(v.lane, 0), v.state, ?, v.attempts, v.error, seq, ?, `+payloadSize+`, `+contentColumns+`
-			FROM ? CROSS JOIN handoff_events WHERE seq = v.source`,
+			SELECT ?, v.new_turn, nullif(v.new_lane, 0), v.new_state, ?, v.new_attempts, v.error, seq, ?, `+payloadSize+`, `+contentColumns+`
+			FROM ?`+s.withEvent,
 			route, dueAt, s.micros("created_at"), s.changeTable(copies, func(c *lanes.Change) int64 { return c.Seq })), &copied))
 	}
 	if len(updates) > 0 {
-		statements = append(statements, s.statement(`UPDATE handoff_parked SET turn = v.turn, lane = nullif(v.lane, 0), state = v.state,
-				due_at = ?, attempts = v.attempts, last_error = coalesce(nullif(v.error, ''), last_error)
-			FROM ? WHERE handoff_parked.turn = v.source AND route = ?`,
-			dueAt, s.changeTable(updates, func(c *lanes.Change) int64 { return c.From }), route))
+		statements = append(statements, s.statement(`?`, s.updateParked(route,
+			splice(`turn = v.new_turn, lane = nullif(v.new_lane, 0), state = v.new_state, due_at = ?,
+				attempts = v.new_attempts, last_error = coalesce(nullif(v.error, ''), last_error)`, dueAt),
+			s.changeTable(updates, func(c *lanes.Change) int64 { return c.From }), raw("TRUE"))))
 	}
 	if len(removals) > 0 {
 		statements = append(statements, s.statement(`DELETE FROM handoff_parked WHERE ? AND route = ?`, in(s.dialect, "turn", removals), route))
@@ -92,10 +92,10 @@ func (s *Store) saveChanges(ctx context.Context, route string, move db.Statement
 func (s *Store) changeTable(changes []*lanes.Change, source func(*lanes.Change) int64) fragment {
 	return s.table(
 		columnOf("source", changes, source),
-		columnOf("turn", changes, func(c *lanes.Change) int64 { return c.Turn }),
-		columnOf("lane", changes, func(c *lanes.Change) int64 { return c.Lane }),
-		columnOf("state", changes, func(c *lanes.Change) string { return string(c.State) }),
-		columnOf("attempts", changes, func(c *lanes.Change) int64 { return int64(c.Attempts) }),
+		columnOf("new_turn", changes, func(c *lanes.Change) int64 { return c.Turn }),
+		columnOf("new_lane", changes, func(c *lanes.Change) int64 { return c.Lane }),
+		columnOf("new_state", changes, func(c *lanes.Change) string { return string(c.State) }),
+		columnOf("new_attempts", changes, func(c *lanes.Change) int64 { return int64(c.Attempts) }),
 		columnOf("error", changes, func(c *lanes.Change) string { return c.Error }),
 		columnOf("due", changes, func(c *lanes.Change) int64 {
 			if c.State == lanes.Delayed {
@@ -105,14 +105,10 @@ func (s *Store) changeTable(changes []*lanes.Change, source func(*lanes.Change) 
 		}))
 }
 
-func (s *Store) laneTable(ids []int64) fragment {
-	return s.table(columnOf("lane", ids, func(id int64) int64 { return id }))
-}
-
 // promote makes the first row of each lane due, if it was only queued. Whoever adds or removes rows of a
 // lane ends with it, holding the lock on the route's row, so that no lane is left without a first row that moves.
 func (s *Store) promote(route string, ids []int64) db.Statement {
-	firsts := splice(`SELECT (SELECT min(p.turn) FROM handoff_parked p WHERE p.lane = v.lane) FROM ?`, s.laneTable(ids))
-	return s.statement(`UPDATE handoff_parked SET state = 'retrying', due_at = ? WHERE ? AND route = ? AND state = 'queued'`,
-		s.now, s.among("turn", firsts), route)
+	// The limit makes MySQL work the table out first; it cannot read what it is updating.
+	firsts := splice(`(SELECT (SELECT q.turn FROM `+s.ofLane+` LIMIT 1) AS source FROM ? LIMIT ?) v`, s.laneTable(ids), int64(len(ids)))
+	return s.statement(`?`, s.updateParked(route, splice(`state = 'retrying', due_at = ?`, s.now), firsts, raw(`state = 'queued'`)))
 }

@@ -1,18 +1,18 @@
 package store
 
 import (
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/position"
 )
 
 var globEscaper = strings.NewReplacer(`[`, `[[]`, `?`, `[?]`)
 
-var sqlite = &dialect{
+var sqlite = (&dialect{
 	name:         db.SQLite,
 	placeholders: func(query string) string { return query },
 	hasSchema:    `SELECT count(*) > 0 FROM sqlite_master WHERE name = 'handoff_schema'`,
@@ -24,14 +24,20 @@ var sqlite = &dialect{
 		return t.UTC().Add(time.Millisecond - 1).Format("2006-01-02 15:04:05.000")
 	},
 
-	table: jsonTable,
-	among: func(expression string, query fragment) fragment { return splice(expression+` IN (?)`, query) },
-	glob:  func(pattern string) fragment { return splice(`topic GLOB ?`, globEscaper.Replace(pattern)) },
+	table:    jsonTable,
+	bulkRows: 1, // There is no round trip to save.
+	glob:     func(pattern string) fragment { return splice(`topic GLOB ?`, globEscaper.Replace(pattern)) },
 	// CROSS JOIN fixes the order of the loops. ORDER BY would sort the whole backlog.
-	inRanges: func(columns, ranges, where fragment, limit int64) fragment {
+	inRanges: func(columns fragment, ranges position.Ranges, where fragment, limit int64) fragment {
 		return splice(`SELECT ? FROM ? CROSS JOIN handoff_events WHERE seq BETWEEN v.first AND v.last AND ? LIMIT ?`,
-			columns, ranges, where, limit)
+			columns, jsonTable(rangeColumns(ranges)...), where, limit)
 	},
+	withEvent: ` CROSS JOIN handoff_events WHERE seq = v.source`,
+	// The + keeps SQLite from walking the route's rows for each row of v.
+	updateParked: func(route string, set, v, where fragment) fragment {
+		return splice(`UPDATE handoff_parked SET ? FROM ? WHERE turn = +v.source AND route = ? AND ?`, set, v, route, where)
+	},
+	ofLane: `handoff_parked q WHERE q.lane = v.lane ORDER BY q.turn`,
 
 	sequence: raw(`(SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'handoff_events')`),
 	advanceSequence: []string{
@@ -43,31 +49,29 @@ var sqlite = &dialect{
 		FROM pragma_journal_mode`,
 
 	newClaims: `ON CONFLICT DO NOTHING RETURNING high, low`,
-	rowID:     `rowid`,
-}
+}).withSubqueries(func(expression string, query fragment) fragment { return splice(expression+` IN (?)`, query) }, `rowid`)
 
 func julianMicros(expression string) fragment {
 	return raw(`coalesce(CAST(round((julianday(` + expression + `) - 2440587.5) * 86400000) AS integer) * 1000, 1000)`)
 }
 
-// jsonTable passes the rows as one JSON array.
 func jsonTable(columns ...column) fragment {
-	rows := make([][]any, len(columns[0].values))
 	selected := make([]string, len(columns))
 	for i, c := range columns {
+		selected[i] = fmt.Sprintf(`j.value ->> %d AS %s`, i, c.name)
+	}
+	// The LIMIT keeps SQLite from merging the subquery into the outer one, which would parse a value at each use.
+	return splice(`(SELECT `+strings.Join(selected, ", ")+` FROM json_each(?) j LIMIT -1 OFFSET 0) AS v`, jsonRows(columns))
+}
+
+// jsonRows writes columns of integers and text as a JSON array of rows.
+func jsonRows(columns []column) string {
+	rows := make([][]any, len(columns[0].values))
+	for _, c := range columns {
 		for r, value := range c.values {
-			if b, ok := value.([]byte); ok {
-				value = hex.EncodeToString(b)
-			}
 			rows[r] = append(rows[r], value)
 		}
-		selected[i] = fmt.Sprintf(`j.value ->> %d`, i)
-		if c.kind == bytesKind {
-			selected[i] = `unhex(` + selected[i] + `)`
-		}
-		selected[i] += ` AS ` + c.name
 	}
-	encoded, _ := json.Marshal(rows) //nolint:errchkjson // Integers and strings always encode.
-	// The LIMIT keeps SQLite from merging the subquery into the outer one, which would parse a value at each use.
-	return splice(`(SELECT `+strings.Join(selected, ", ")+` FROM json_each(?) j LIMIT -1 OFFSET 0) AS v`, string(encoded))
+	encoded, _ := json.Marshal(rows) // Integers and strings always encode.
+	return string(encoded)
 }

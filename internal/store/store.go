@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/handoff/handoff/db"
@@ -14,6 +15,8 @@ import (
 type Store struct {
 	pool db.Pool
 	*dialect
+	insertOneEvent string
+	nextFullLook   atomic.Pointer[time.Time] // of [Store.Number]
 }
 
 // New returns the store in pool. It panics on a dialect that package db does not name.
@@ -22,7 +25,7 @@ func New(pool db.Pool) *Store {
 	if err != nil {
 		panic("handoff: " + err.Error())
 	}
-	return &Store{pool, d}
+	return &Store{pool: pool, dialect: d, insertOneEvent: d.placeholders(d.insertEvents() + `VALUES (` + placeholderList(10) + `)`)}
 }
 
 // Pool returns the database.
@@ -72,8 +75,8 @@ func counting(statement db.Statement, affected *int64) db.Statement {
 
 // begin opens a transaction of Handoff's own. first must start with a write, which is what SQLite locks on.
 func (s *Store) begin(ctx context.Context, first ...db.Statement) (db.Tx, error) {
-	if s.settings != "" {
-		first = append([]db.Statement{{SQL: s.settings}}, first...)
+	if s.settings.SQL != "" {
+		first = append([]db.Statement{s.settings}, first...)
 	}
 	return s.pool.Begin(ctx, sql.LevelReadCommitted, first...)
 }
@@ -87,9 +90,9 @@ func (s *Store) write(ctx context.Context, statements ...db.Statement) error {
 	return tx.Commit(ctx, statements...)
 }
 
-// read runs queries with the settings of Handoff's own transactions, without taking SQLite's write lock.
+// read runs queries, in a transaction only where they need its settings.
 func (s *Store) read(ctx context.Context, queries func(db.Conn) error) error {
-	if s.settings == "" {
+	if !s.steersPlanner {
 		return queries(s.pool)
 	}
 	tx, err := s.begin(ctx)

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"database/sql"
+	neturl "net/url"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/handoff/handoff/db/pgxdb"
 	"github.com/handoff/handoff/db/sqldb"
 	"github.com/handoff/handoff/db/sqlite"
+	"github.com/handoff/handoff/internal/mysqlurl"
 )
 
 // A Database is an open database that closes when its test ends.
@@ -40,20 +42,21 @@ type driver struct {
 
 var (
 	pgxDriver    = driver{"pgx", Postgres, Open}
+	mysqlDriver  = driver{"mysql", MySQL, Open}
 	sqliteDriver = driver{"sqlite", SQLite, Open}
 )
 
 // EachDatabase runs test on a fresh, empty database for every driver: as the subtests "pgx",
-// "pgx-stdlib", "lib-pq" and "sqlite".
+// "pgx-stdlib", "lib-pq", "mysql" and "sqlite".
 func EachDatabase(t *testing.T, test func(t *testing.T, d Database)) {
 	t.Helper()
-	each(t, test, pgxDriver, postgresThrough("pgx-stdlib", "pgx"), postgresThrough("lib-pq", "postgres"), sqliteDriver)
+	each(t, test, pgxDriver, postgresThrough("pgx-stdlib", "pgx"), postgresThrough("lib-pq", "postgres"), mysqlDriver, sqliteDriver)
 }
 
-// EachDialect is [EachDatabase] with one driver for each dialect: "pgx" and "sqlite".
+// EachDialect is [EachDatabase] with one driver for each dialect: "pgx", "mysql" and "sqlite".
 func EachDialect(t *testing.T, test func(t *testing.T, d Database)) {
 	t.Helper()
-	each(t, test, pgxDriver, sqliteDriver)
+	each(t, test, pgxDriver, mysqlDriver, sqliteDriver)
 }
 
 func each(t *testing.T, test func(*testing.T, Database), drivers ...driver) {
@@ -74,6 +77,12 @@ func Open(t testing.TB, url string) Database {
 		pool, err := sqlite.Open(t.Context(), path)
 		Require(t, err)
 		return adopt(t, url, db.SQLite, pool)
+	}
+	if u, err := neturl.Parse(url); err == nil && u.Scheme == "mysql" {
+		pool, err := mysqlurl.Open(u)
+		Require(t, err)
+		pool.SetMaxIdleConns(32)
+		return adopt(t, url, db.MySQL, pool)
 	}
 	config, err := pgxpool.ParseConfig(url)
 	Require(t, err)

@@ -126,7 +126,12 @@ var sharedPostgres = share(postgresVariable, func() (*Server, error) { return St
 // or on the one that HANDOFF_TEST_POSTGRES names.
 func Postgres(t testing.TB) string {
 	t.Helper()
-	databaseURL, drop, err := CreateDatabase(t.Context(), sharedPostgres(t))
+	return freshDatabase(t, sharedPostgres(t), CreateDatabase)
+}
+
+func freshDatabase(t testing.TB, serverURL string, create func(context.Context, string) (string, func() error, error)) string {
+	t.Helper()
+	databaseURL, drop, err := create(t.Context(), serverURL)
 	Require(t, err)
 	t.Cleanup(func() {
 		if err := drop(); err != nil {

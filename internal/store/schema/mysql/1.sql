@@ -1,0 +1,102 @@
+-- DDL is not transactional here, so every statement can be run again.
+
+-- The log. Applications insert and leave seq NULL; a relay numbers the rows after they have committed.
+-- deliver_at is read in the session's time zone and ends in 2038; deliver_at_utc has neither limit.
+CREATE TABLE IF NOT EXISTS handoff_events (
+    row_id         bigint NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    seq            bigint NULL,
+    created_at     datetime(6) NOT NULL DEFAULT (utc_timestamp(6)),
+    deliver_at     timestamp(6) NULL DEFAULT NULL,
+    deliver_at_utc datetime(6) NULL,
+    event_id       varchar(256) NOT NULL DEFAULT (insert(insert(insert(insert(
+                       left(sha2(concat(uuid(), rand()), 256), 32), 9, 0, '-'), 14, 1, '-4'), 19, 1, '-8'), 24, 0, '-')),
+    topic          varchar(256) NOT NULL,
+    event_key      varchar(256),
+    event_type     varchar(256),
+    content_type   varchar(256),
+    cause          varchar(256),
+    headers        text,
+    payload        longblob,
+    payload_bytes  longblob,
+    -- Not unique: a second unique index would make writers block each other.
+    INDEX handoff_events_seq (seq, row_id)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin;
+
+-- One row: retention has deleted everything up to floor_seq, and last_seq is the last number given out.
+-- Rows that lack a number lie above row_mark or in row_holes.
+-- Numbering, changing routes and deleting events lock it.
+CREATE TABLE IF NOT EXISTS handoff_log (
+    id        integer PRIMARY KEY,
+    floor_seq bigint NOT NULL,
+    last_seq  bigint NOT NULL,
+    row_mark  bigint NOT NULL,
+    row_holes blob
+) ENGINE = InnoDB;
+
+INSERT IGNORE INTO handoff_log (id, floor_seq, last_seq, row_mark) VALUES (1, 0, 0, 0);
+
+-- From here on, times are microseconds since 1970 on the database's clock, and text is kept as bytes
+-- so that letter case, accents and trailing spaces count.
+CREATE TABLE IF NOT EXISTS handoff_routes (
+    name            varbinary(64) PRIMARY KEY,
+    kind            varbinary(16) NOT NULL,
+    topics          blob NOT NULL,
+    destination     blob NOT NULL,
+    epoch           varbinary(16) NOT NULL,
+    paused          boolean NOT NULL DEFAULT false,
+    mark            bigint NOT NULL,
+    mark_id         varbinary(1024) NOT NULL,
+    owed            longblob,
+    low             bigint NOT NULL,
+    version         bigint NOT NULL DEFAULT 0,
+    owner           varbinary(320) NOT NULL DEFAULT '',
+    fence           bigint NOT NULL DEFAULT 0,
+    lease_until     bigint NOT NULL DEFAULT 0,
+    successor       varbinary(320) NOT NULL DEFAULT '',
+    successor_until bigint NOT NULL DEFAULT 0,
+    nudges          bigint NOT NULL DEFAULT 0,
+    delivered       bigint NOT NULL DEFAULT 0,
+    delivered_at    bigint NOT NULL DEFAULT 0,
+    trouble         varbinary(8192) NOT NULL DEFAULT '',
+    trouble_since   bigint NOT NULL DEFAULT 0
+) ENGINE = InnoDB;
+
+-- Copies of the events that wait. A lane is a hash of route, topic and key, and turn orders its rows.
+-- due_at is when a retrying or delayed row is due, or when it died or was skipped.
+CREATE TABLE IF NOT EXISTS handoff_parked (
+    turn          bigint NOT NULL,
+    lane          bigint,
+    due_at        bigint,
+    seq           bigint NOT NULL,
+    created_at    bigint NOT NULL,
+    size          bigint NOT NULL,
+    attempts      bigint NOT NULL,
+    route         varbinary(64) NOT NULL,
+    state         varbinary(16) NOT NULL,
+    last_error    varbinary(4096) NOT NULL,
+    event_id      varbinary(1024) NOT NULL,
+    topic         varbinary(1024) NOT NULL,
+    event_key     varbinary(1024),
+    event_type    varbinary(1024),
+    content_type  varbinary(1024),
+    cause         varbinary(1024),
+    headers       blob,
+    payload       longblob,
+    payload_bytes longblob,
+    PRIMARY KEY (turn, route),
+    INDEX handoff_parked_lane (lane, turn),
+    INDEX handoff_parked_due (route, state, due_at)
+) ENGINE = InnoDB;
+
+-- What has been done once. high and low are 128 bits of a hash of scope and key, so keys compare as bytes
+-- and are not kept. result is the response to a request, or tells which insert won the claim.
+CREATE TABLE IF NOT EXISTS handoff_claims (
+    high        bigint NOT NULL,
+    low         bigint NOT NULL,
+    fingerprint bigint NOT NULL,
+    created_at  bigint NOT NULL,
+    expires_at  bigint NOT NULL,
+    result      longblob,
+    PRIMARY KEY (high, low),
+    INDEX handoff_claims_expiry (expires_at)
+) ENGINE = InnoDB;
