@@ -12,7 +12,7 @@ import (
 // The interval grows with the time since the last event.
 const (
 	busyPoll = time.Millisecond
-	idlePoll = 75 * time.Millisecond
+	idlePoll = 90 * time.Millisecond
 )
 
 // reading is a session's state about the log.
