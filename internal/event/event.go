@@ -87,3 +87,6 @@ func NewID() string {
 	h := hex.EncodeToString(raw[:])
 	return h[:8] + "-" + h[8:12] + "-" + h[12:16] + "-" + h[16:20] + "-" + h[20:]
 }
+
+// EncodeError returns why [JSON] could not make e's payload, or nil.
+func EncodeError(e *Event) error { return e.encodeErr }
