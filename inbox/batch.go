@@ -144,7 +144,7 @@ func (b *batch) handle(ctx context.Context, tx db.Tx, m *message, shared, first 
 	if err == nil {
 		return true, nil
 	}
-	deadlock := shared && isDeadlock(err)
+	deadlock := isDeadlock(err)
 	b.deadlocked = b.deadlocked || deadlock
 	switch outcome, asked := retry.Classify(err); {
 	case errors.Is(ctx.Err(), context.Canceled):
