@@ -25,7 +25,7 @@ type config struct {
 
 type routeConfig struct {
 	Name        expanded `yaml:"name"`
-	To          expanded `yaml:"to"`
+	To          secret   `yaml:"to"`
 	Topics      list     `yaml:"topics"`
 	From        expanded `yaml:"from"`
 	MaxAttempts int      `yaml:"max_attempts"`
@@ -35,13 +35,26 @@ type routeConfig struct {
 		Max     duration `yaml:"max"`
 	} `yaml:"backoff"`
 
-	Secret      list    `yaml:"secret"`
-	Headers     mapping `yaml:"headers"`
-	Concurrency int     `yaml:"concurrency"`
+	Target  expanded          `yaml:"target"`
+	Targets mapping           `yaml:"targets"`
+	Headers map[string]secret `yaml:"headers"`
 
-	Subjects        mapping  `yaml:"subjects"`
-	SubjectPrefix   expanded `yaml:"subject_prefix"`
+	User     secret    `yaml:"user"`
+	Password secret    `yaml:"password"`
+	TLS      *tlsFiles `yaml:"tls"`
+
+	Secret          secrets  `yaml:"secret"`
+	Concurrency     int      `yaml:"concurrency"`
 	CredentialsFile expanded `yaml:"credentials_file"`
+	PayloadField    expanded `yaml:"payload_field"`
+	Replicas        int      `yaml:"replicas"`
+}
+
+type tlsFiles struct {
+	CA         expanded `yaml:"ca"`
+	Cert       expanded `yaml:"cert"`
+	Key        expanded `yaml:"key"`
+	ServerName expanded `yaml:"server_name"`
 }
 
 // maxFile bounds a configuration or secret file.
@@ -117,6 +130,9 @@ func checkShape(node *yaml.Node, want reflect.Type, name string, seen map[shaped
 		return nil
 	}
 	seen[shaped{node, want}] = true
+	if want.Kind() == reflect.Pointer {
+		want = want.Elem()
+	}
 	expect := func(what string) error { return fmt.Errorf("line %d: %s must be %s", node.Line, name, what) }
 	switch kind := want.Kind(); {
 	case kind == reflect.Slice && node.Kind == yaml.SequenceNode:
@@ -130,7 +146,7 @@ func checkShape(node *yaml.Node, want reflect.Type, name string, seen map[shaped
 			return expect(`lines of the form "name: value"`)
 		}
 		return checkFields(node, want, seen)
-	case kind == reflect.Slice && want != reflect.TypeFor[list]():
+	case kind == reflect.Slice && want.Elem().Kind() != reflect.String:
 		return expect(`a list, with "- " before each entry`)
 	case node.Kind != yaml.ScalarNode:
 		return expect("a single value; put it in quotes if it has brackets or braces")

@@ -15,7 +15,7 @@ type relayCommand struct {
 	databaseFlag
 	Config string `placeholder:"FILE" help:"Take the routes and settings from a YAML file."`
 
-	To     []string `sep:"none" placeholder:"URL" group:"Routes" help:"The destination: http(s)://…, nats://… or discard:. Repeat it for more routes."`
+	To     []string `sep:"none" placeholder:"URL" group:"Routes" help:"The destination: http(s)://, nats://, kafka(s)://, amqp(s)://, redis(s):// or discard:. Repeat it for more routes."`
 	Route  []string `sep:"none" placeholder:"NAME" group:"Routes" help:"The route's name, once for each --to. A single route is named default."`
 	Topics []string `sep:"none" placeholder:"GLOB" group:"Routes" help:"The route's topics, such as 'orders,billing.*', once for each --to. The default is all."`
 	From   string   `placeholder:"WHEN" group:"Routes" help:"Where a new route starts: beginning, now, or a time such as 2030-01-31T18:00:00Z."`
@@ -66,7 +66,7 @@ func (c *relayCommand) settings() (cfg config, err error) {
 		}
 	}
 	for i, to := range c.To {
-		route := routeConfig{To: expanded(to)}
+		route := routeConfig{To: literally(to)}
 		if len(c.Route) > 0 {
 			route.Name = expanded(c.Route[i])
 		}
@@ -74,7 +74,9 @@ func (c *relayCommand) settings() (cfg config, err error) {
 			route.Topics = route.Topics[i : i+1]
 		}
 		if isWebhook(route) {
-			route.Secret = listOf(c.Secret)
+			for _, text := range c.Secret {
+				route.Secret = append(route.Secret, literally(text))
+			}
 		}
 		cfg.Routes = append(cfg.Routes, route)
 	}

@@ -89,7 +89,7 @@ func (c *routeMoveCommand) Run(in invocation) error {
 	}
 	var destination string
 	if c.To != "" {
-		sink, err := openSink(routeConfig{To: expanded(c.To)})
+		sink, err := openSink(routeConfig{To: literally(c.To)})
 		if err != nil {
 			return fmt.Errorf("to: %w", err)
 		}

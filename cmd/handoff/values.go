@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/handoff/handoff/relay"
+	"github.com/handoff/handoff/transport"
 )
 
 // An expanded is text in which the file may write ${VARIABLE} and ${file:PATH}. $${ stands for ${.
@@ -22,18 +24,49 @@ type expanded string
 
 var reference = regexp.MustCompile(`\$?\$\{[^}]*\}`)
 
-func (e *expanded) UnmarshalYAML(node *yaml.Node) (err error) {
-	*e = expanded(reference.ReplaceAllStringFunc(node.Value, func(match string) string {
+func (e *expanded) UnmarshalYAML(node *yaml.Node) error {
+	text, err := expand(node.Value)
+	if *e = expanded(text); err != nil {
+		return fmt.Errorf("line %d: %w", node.Line, err)
+	}
+	return nil
+}
+
+func expand(text string) (_ string, err error) {
+	text = reference.ReplaceAllStringFunc(text, func(match string) string {
 		if strings.HasPrefix(match, "$$") {
 			return match[1:]
 		}
 		value, failure := resolve(match[2 : len(match)-1])
-		if failure != nil {
-			err = fmt.Errorf("line %d: %w", node.Line, failure)
-		}
+		err = cmp.Or(err, failure)
 		return value
-	}))
-	return err
+	})
+	return text, err
+}
+
+// A secret is like an expanded, but is kept as it was written, so that its files are read each time it is used.
+type secret string
+
+// literally returns the secret that stands for text, as from a flag.
+func literally(text string) secret {
+	return secret(reference.ReplaceAllString(text, "$$$0"))
+}
+
+func (s *secret) UnmarshalYAML(node *yaml.Node) error {
+	*s = secret(node.Value)
+	return new(expanded).UnmarshalYAML(node)
+}
+
+func (s secret) read() (string, error) { return expand(string(s)) }
+
+func (s secret) rotates() bool { return strings.Contains(string(s), "${file:") }
+
+// source is nil for a secret that is not given.
+func (s secret) source() transport.Secret {
+	if s == "" {
+		return nil
+	}
+	return s.read
 }
 
 // resolve refuses an empty value, which would silently turn off a signature or pick the default database.
@@ -56,20 +89,25 @@ func resolve(name string) (string, error) {
 	return value, err
 }
 
-// A list may be written as a single value.
-type list []expanded
+// A oneOrMore is a list that may be written as a single value.
+type oneOrMore[T ~string] []T
 
-func (l *list) UnmarshalYAML(node *yaml.Node) error {
+type (
+	list    = oneOrMore[expanded]
+	secrets = oneOrMore[secret]
+)
+
+func (l *oneOrMore[T]) UnmarshalYAML(node *yaml.Node) error {
 	if node.Kind == yaml.ScalarNode {
-		*l = make(list, 1)
+		*l = make([]T, 1)
 		return node.Decode(&(*l)[0])
 	}
-	return node.Decode((*[]expanded)(l))
+	return node.Decode((*[]T)(l))
 }
 
 func listOf(texts []string) list { return convert[expanded](texts) }
 
-func (l list) strings() []string { return convert[string](l) }
+func (l oneOrMore[T]) strings() []string { return convert[string](l) }
 
 func convert[To, From ~string](from []From) []To {
 	var to []To

@@ -35,32 +35,23 @@ const (
 	NATS Binding = "ce-datacontenttype"
 )
 
-// A Header is one name and value. Both are printable ASCII.
+// A Header is one name and value. From a [Binding], both are printable ASCII.
 type Header struct{ Name, Value string }
 
 // Append adds the attributes of e to headers, and then e's own headers.
 func (b Binding) Append(headers []Header, e *event.Event) []Header {
-	// The three values that need formatting share one allocation.
-	var scratch [128]byte
-	text := append(append(scratch[:0], '/'), Escape(url.PathEscape(e.Topic))...)
-	sourceEnd := len(text)
-	text = e.Time.UTC().AppendFormat(text, time.RFC3339Nano)
-	timeEnd := len(text)
-	var digits [len(zeros)]byte
-	seq := strconv.AppendInt(digits[:0], max(e.Seq, 0), 10)
-	formatted := string(append(append(text, zeros[len(seq):]...), seq...))
-
+	from, at, seq := format(e, Escape(url.PathEscape(e.Topic)))
 	mediaType := event.MediaType(e)
 	if b != HTTP {
-		mediaType = escapeText(mediaType)
+		mediaType = EscapeText(mediaType)
 	}
 	headers = append(headers,
 		Header{specVersion, "1.0"},
 		Header{id, Escape(e.ID)},
-		Header{source, formatted[:sourceEnd]},
+		Header{source, from},
 		Header{eventType, Escape(cmp.Or(e.Type, e.Topic))},
-		Header{eventTime, formatted[sourceEnd:timeEnd]},
-		Header{sequence, formatted[timeEnd:]},
+		Header{eventTime, at},
+		Header{sequence, seq},
 		Header{string(b), mediaType},
 	)
 	if e.Key != "" {
@@ -73,7 +64,22 @@ func (b Binding) Append(headers []Header, e *event.Event) []Header {
 	return headers
 }
 
-func isAttribute(name string) bool {
+// format returns the source, time and sequence, which share one allocation.
+func format(e *event.Event, escapedTopic string) (from, at, seq string) {
+	var scratch [128]byte
+	text := append(append(scratch[:0], '/'), escapedTopic...)
+	sourceEnd := len(text)
+	text = e.Time.UTC().AppendFormat(text, time.RFC3339Nano)
+	timeEnd := len(text)
+	var digits [len(zeros)]byte
+	number := strconv.AppendInt(digits[:0], max(e.Seq, 0), 10)
+	all := string(append(append(text, zeros[len(number):]...), number...))
+	return all[:sourceEnd], all[sourceEnd:timeEnd], all[timeEnd:]
+}
+
+func isAttribute(name string) bool { return hasPrefixFold(name, prefix) }
+
+func hasPrefixFold(name, prefix string) bool {
 	return len(name) >= len(prefix) && strings.EqualFold(name[:len(prefix)], prefix)
 }
 
@@ -105,12 +111,16 @@ func Decode(headers map[string][]string, payload []byte, drop func(name string) 
 		if setAttribute(&e, name, value) || drop != nil && drop(name) {
 			continue
 		}
-		if e.Headers == nil {
-			e.Headers = map[string]string{}
-		}
-		e.Headers[name] = value
+		addHeader(&e, name, value)
 	}
 	return e, isCloudEvent
+}
+
+func addHeader(e *event.Event, name, value string) {
+	if e.Headers == nil {
+		e.Headers = map[string]string{}
+	}
+	e.Headers[name] = value
 }
 
 func setAttribute(e *event.Event, name, value string) bool {

@@ -10,9 +10,9 @@ import (
 // outside printable ASCII.
 func Escape(s string) string { return escape(s, false) }
 
-// escapeText also keeps quotes and inner spaces, so that most values reach a reader that decodes nothing
+// EscapeText also keeps quotes and inner spaces, so that most values reach a reader that decodes nothing
 // unchanged. Transports trim outer spaces.
-func escapeText(s string) string { return escape(s, true) }
+func EscapeText(s string) string { return escape(s, true) }
 
 func escape(s string, text bool) string {
 	const hex = "0123456789ABCDEF"

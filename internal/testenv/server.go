@@ -66,6 +66,9 @@ type Server struct {
 	watchdog *exec.Cmd
 	leash    *os.File
 	report   func(error)
+	// env adds to the server's environment, and companion is a server that is closed with it.
+	env       []string
+	companion *Server
 
 	mu      sync.Mutex
 	process *os.Process
@@ -134,6 +137,7 @@ func (s *Server) shell(script string, args ...string) *exec.Cmd {
 func (s *Server) command(program string, args ...string) *exec.Cmd {
 	cmd := s.shell(announce, append([]string{program}, args...)...)
 	cmd.ExtraFiles = []*os.File{s.leash}
+	cmd.Env = append(cmd.Environ(), s.env...)
 	cmd.SysProcAttr = s.owner.attributes()
 	return cmd
 }
@@ -181,6 +185,9 @@ func (s *Server) Close() error {
 	_ = s.leash.Close()
 	if s.watchdog != nil {
 		_ = s.watchdog.Wait()
+	}
+	if s.companion != nil {
+		err = errors.Join(err, s.companion.Close())
 	}
 	return errors.Join(err, os.RemoveAll(s.Dir))
 }

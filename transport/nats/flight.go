@@ -9,13 +9,16 @@ import (
 	client "github.com/nats-io/nats.go"
 
 	"github.com/handoff/handoff/internal/cloudevents"
+	"github.com/handoff/handoff/internal/template"
 	"github.com/handoff/handoff/retry"
 	"github.com/handoff/handoff/transport"
 )
 
 // A flight is a batch on its way. It reports each event once, whoever learns the outcome first.
 type flight struct {
-	batch    transport.Batch
+	batch   transport.Batch
+	mapping *template.Mapping
+	// subjects is empty for an event that is rejected.
 	subjects []string
 	// idPrefix starts Nats-Msg-Id. A stream drops a repeated id, and must not drop another route or epoch.
 	idPrefix string
@@ -29,17 +32,17 @@ type flight struct {
 	open     int
 }
 
-func newFlight(batch transport.Batch, subjects subjects) *flight {
+func newFlight(batch transport.Batch, mapping *template.Mapping) *flight {
 	n := len(batch.Events)
 	f := &flight{
-		batch: batch, subjects: make([]string, n), reported: make([]bool, n), open: n, done: make(chan struct{}),
+		batch: batch, mapping: mapping, subjects: make([]string, n), reported: make([]bool, n), open: n, done: make(chan struct{}),
 		idPrefix: cloudevents.Escape(batch.Route + ":" + batch.Epoch + ":"),
 	}
 	for i, e := range batch.Events {
-		if i > 0 && e.Topic == batch.Events[i-1].Topic {
-			f.subjects[i] = f.subjects[i-1]
+		if subject, err := mapping.Target(e); err != nil {
+			f.reportLocked(i, err)
 		} else {
-			f.subjects[i] = subjects.of(e.Topic)
+			f.subjects[i] = subject
 		}
 	}
 	return f
@@ -89,7 +92,7 @@ func outcome(subject string, answer *client.Msg) error {
 		return nil
 	}
 	if len(answer.Data) == 0 && answer.Header.Get("Status") == "503" {
-		return retry.Down(fmt.Errorf("no JetStream stream takes subject %q; create one, or map the topic to another subject", subject))
+		return retry.Down(fmt.Errorf("no JetStream stream takes subject %q; create one, or give the topic another target", subject))
 	}
 	var ack struct {
 		Stream string `json:"stream"`

@@ -1,8 +1,7 @@
 package nats
 
 import (
-	"fmt"
-	"maps"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,7 +11,7 @@ import (
 	client "github.com/nats-io/nats.go"
 
 	"github.com/handoff/handoff/internal/cloudevents"
-	"github.com/handoff/handoff/transport"
+	"github.com/handoff/handoff/internal/template"
 )
 
 const (
@@ -23,52 +22,22 @@ const (
 
 	// maxSubject keeps a publish well within the server's control line, past which it drops the connection.
 	maxSubject = 1024
-
-	subjectRule = "words between single dots, without spaces, '*' or '>'"
 )
 
-// subjects turn topics into subjects.
-type subjects struct {
-	mapped map[string]string
-	prefix string
+// rules are what the server does not check.
+var rules = template.Rules{
+	CheckTarget: checkSubject, EscapeTarget: template.OneWord, EscapeHeader: template.TextLine,
+	Reserved: func(name string) bool {
+		return strings.Contains(name, steering) || len(name) >= len(steering) && strings.EqualFold(name[:len(steering)], steering)
+	},
 }
 
-func newSubjects(mapped map[string]string, prefix string) (subjects, error) {
-	for topic, subject := range mapped {
-		if !isSubject(subject) {
-			return subjects{}, fmt.Errorf("the topic %q is mapped to %.64q, but a subject is %s", topic, subject, subjectRule)
-		}
+func checkSubject(subject string) error {
+	if !isSubject(subject) {
+		return errors.New("a NATS subject is words between single dots, without spaces, '*' or '>'")
 	}
-	if prefix != "" {
-		if prefix = strings.TrimSuffix(prefix, "."); !isSubject(prefix) {
-			return subjects{}, fmt.Errorf("the subject prefix is %.64q, but a subject is %s", prefix, subjectRule)
-		}
-		prefix += "."
-	}
-	return subjects{maps.Clone(mapped), prefix}, nil
-}
-
-func (s subjects) of(topic string) string {
-	if subject, ok := s.mapped[topic]; ok {
-		return subject
-	}
-	return s.prefix + topic
-}
-
-// check reports why e must not be published. The server checks none of this.
-func (s subjects) check(e *transport.Event) error {
-	if _, ok := s.mapped[e.Topic]; !ok {
-		if !isSubject(e.Topic) {
-			return fmt.Errorf("the topic %q is no NATS subject, which is %s; map it to one", e.Topic, subjectRule)
-		}
-		if s.prefix == "" && (e.Topic[0] == '$' || strings.HasPrefix(e.Topic, client.InboxPrefix)) {
-			return fmt.Errorf("the topic %q is among NATS's own subjects; map it to another", e.Topic)
-		}
-	}
-	for name := range e.Headers {
-		if strings.Contains(name, steering) || len(name) >= len(steering) && strings.EqualFold(name[:len(steering)], steering) {
-			return fmt.Errorf("an event cannot set the header %q, which would steer the NATS server; rename it", name)
-		}
+	if subject[0] == '$' || strings.HasPrefix(subject, client.InboxPrefix) {
+		return errors.New("it is among NATS's own subjects")
 	}
 	return nil
 }
@@ -109,7 +78,7 @@ func (m *message) fill(f *flight, i int) *client.Msg {
 	text := string(m.text)
 
 	m.headers = append(m.headers[:0], cloudevents.Header{Name: client.MsgIdHdr, Value: text[replyEnd:]})
-	m.headers = cloudevents.NATS.Append(m.headers, e)
+	m.headers = f.mapping.AppendHeaders(cloudevents.NATS.Append(m.headers, e), e)
 	if !slices.EqualFunc(m.names, m.headers, func(name string, h cloudevents.Header) bool { return name == h.Name }) {
 		m.layOut()
 	}

@@ -4,7 +4,6 @@ package nats
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"sync"
@@ -12,6 +11,7 @@ import (
 
 	client "github.com/nats-io/nats.go"
 
+	"github.com/handoff/handoff/internal/template"
 	"github.com/handoff/handoff/retry"
 	"github.com/handoff/handoff/transport"
 )
@@ -24,14 +24,12 @@ const (
 
 // SinkOptions configure a [Sink]. With the zero value an event's subject is its topic.
 type SinkOptions struct {
-	// Subjects maps a topic to its whole subject.
-	Subjects map[string]string
-	// SubjectPrefix goes, with a dot, before every topic that Subjects lacks.
-	SubjectPrefix string
+	// Mapping gives the subject and further headers.
+	Mapping transport.Mapping
 	// CredentialsFile is the path of a .creds file. It is read for each new connection.
 	CredentialsFile string
-	// TLS requires TLS, and sets private certificate authorities or a client certificate.
-	TLS *tls.Config
+	// Access gives the user and password, or a token as the password alone, and TLS.
+	Access transport.Access
 	// Timeout bounds a write, and the wait for JetStream's acknowledgements. The default is 10 seconds.
 	Timeout time.Duration
 }
@@ -39,11 +37,11 @@ type SinkOptions struct {
 // A Sink publishes events to JetStream, and confirms each once a stream has acknowledged it.
 // It creates no streams. It implements [transport.Sink].
 type Sink struct {
-	servers  servers
-	subjects subjects
-	options  []client.Option
-	timeout  time.Duration
-	work     sync.WaitGroup
+	servers servers
+	mapping *template.Mapping
+	options []client.Option
+	timeout time.Duration
+	work    sync.WaitGroup
 
 	mu      sync.Mutex
 	current *connection
@@ -61,10 +59,10 @@ func NewSink(url string, options SinkOptions) (*Sink, error) {
 	if s.servers, err = parseServers(url); err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
-	if s.subjects, err = newSubjects(options.Subjects, options.SubjectPrefix); err != nil {
+	if s.mapping, err = template.Compile(options.Mapping, rules); err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
-	if s.options, err = security(options.CredentialsFile, options.TLS); err != nil {
+	if s.options, err = security(options.CredentialsFile, options.Access.TLS); err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
 	s.options = append(s.options, client.FlusherTimeout(s.timeout))
@@ -96,7 +94,7 @@ func (s *Sink) Send(ctx context.Context, batch transport.Batch) {
 	if len(batch.Events) == 0 {
 		return
 	}
-	f := newFlight(batch, s.subjects)
+	f := newFlight(batch, s.mapping)
 	c, err := s.connect(ctx)
 	if err != nil {
 		f.failRest(func(string) error { return err })
@@ -167,8 +165,7 @@ func (s *Sink) publish(ctx context.Context, c *connection, f *flight) {
 		if ctx.Err() != nil {
 			return
 		}
-		if err := s.subjects.check(e); err != nil {
-			f.report(i, retry.Reject(err))
+		if f.subjects[i] == "" {
 			continue
 		}
 		err := c.conn.PublishMsg(m.fill(f, i))

@@ -149,7 +149,9 @@ func TestResendIsStoredOnceButAnotherEventWithItsIDIsStoredToo(t *testing.T) {
 
 func TestTopicsMapToSubjects(t *testing.T) {
 	s := newStream(t, testenv.NATS(t), jetstream.StreamConfig{})
-	sink := newSink(t, s.url, nats.SinkOptions{SubjectPrefix: s.name, Subjects: map[string]string{"big orders": s.name + ".big"}})
+	sink := newSink(t, s.url, nats.SinkOptions{Mapping: transport.Mapping{
+		Target: s.name + ".{topic}", Targets: map[string]string{"big orders": s.name + ".big"},
+	}})
 	testenv.Require(t, errors.Join(testenv.Send(t.Context(), sink, testenv.Event("big orders"), testenv.Event("주문"))...))
 	if m := s.messages(); m[0].Subject != s.name+".big" || m[1].Subject != s.name+".주문" {
 		t.Errorf("the subjects are %q and %q", m[0].Subject, m[1].Subject)
@@ -209,7 +211,8 @@ func TestBadConfigurationIsRefusedWithoutItsSecret(t *testing.T) {
 		}
 	}
 	for _, options := range []nats.SinkOptions{
-		{SubjectPrefix: "a.*"}, {SubjectPrefix: "."}, {Subjects: map[string]string{"a": ""}}, {Timeout: -1},
+		{Mapping: transport.Mapping{Target: "a.*.{topic}"}}, {Mapping: transport.Mapping{Target: ".{topic}"}},
+		{Mapping: transport.Mapping{Targets: map[string]string{"a": ""}}}, {Timeout: -1},
 		{CredentialsFile: t.TempDir() + "/missing.creds"},
 	} {
 		if _, err := nats.NewSink("nats://localhost", options); err == nil {

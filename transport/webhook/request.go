@@ -11,7 +11,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,7 +19,10 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"github.com/handoff/handoff/internal/broker"
 	"github.com/handoff/handoff/internal/cloudevents"
+	"github.com/handoff/handoff/internal/template"
+	"github.com/handoff/handoff/retry"
 	"github.com/handoff/handoff/transport"
 )
 
@@ -44,30 +46,82 @@ func steers(name string) bool {
 	}, name)
 }
 
-var token = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
+// credentials are the parts of a request that can rotate.
+type credentials struct {
+	inURL   *url.Userinfo
+	access  transport.Access
+	headers map[string]transport.Secret
+	secrets []transport.Secret
+}
 
-func staticHeaders(headers map[string]string, user *url.Userinfo) (http.Header, error) {
-	static := http.Header{}
-	if user != nil {
-		password, _ := user.Password()
-		static.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
-	}
-	for name, value := range headers {
-		value = strings.TrimSpace(value) // A value from a file ends in a newline.
-		switch lower := strings.ToLower(name); {
-		case !token.MatchString(name):
-			// It may be a whole "Name: secret" line.
-			return nil, errors.New("a header's name is empty, or holds a space, a colon or another character that HTTP forbids")
-		case sinkOwns(lower) || strings.HasPrefix(lower, "ce-"):
-			return nil, fmt.Errorf("the header %q is set by the sink; remove it from the options", name)
-		case strings.ContainsFunc(value, unicode.IsControl):
-			return nil, fmt.Errorf("the value of the header %q holds a line break or another control character", name)
-		case static.Values(name) != nil:
-			return nil, fmt.Errorf("the header %q is given twice (a user in the URL sets Authorization); keep one", name)
+func (c credentials) logsIn() bool {
+	return c.inURL != nil || c.access.User != nil || c.access.Password != nil
+}
+
+// apply sets the present values in header, and returns the present signers.
+func (c credentials) apply(header http.Header) ([]*standardwebhooks.Webhook, error) {
+	if c.logsIn() {
+		user, password, err := broker.Login(c.inURL, c.access)
+		if err != nil {
+			return nil, err
 		}
-		static.Set(name, value)
+		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":"+password)))
 	}
-	return static, nil
+	for name, secret := range c.headers {
+		value, err := secret()
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the header %q: %w", name, err)
+		}
+		if strings.ContainsFunc(value, unicode.IsControl) {
+			return nil, fmt.Errorf("the value of the header %q holds a line break or another control character", name)
+		}
+		header.Set(name, value)
+	}
+	return readSecrets(c.secrets)
+}
+
+// routeHeaders returns the templates of the route's headers. Those that credentials set are among them, empty.
+func routeHeaders(templates map[string]string, c credentials) (template.Headers, error) {
+	all := map[string]string{}
+	maps.Copy(all, templates)
+	names := slices.Collect(maps.Keys(c.headers))
+	if c.logsIn() {
+		names = append(names, "Authorization")
+	}
+	for _, name := range names {
+		if _, twice := all[name]; twice {
+			return nil, fmt.Errorf("the header %q is given twice (a user sets Authorization); keep one", name)
+		}
+		all[name] = ""
+	}
+	headers, err := template.ParseHeaders(all, func(name string) bool { return sinkOwns(strings.ToLower(name)) })
+	if err != nil {
+		return nil, err
+	}
+	for name, text := range templates {
+		if t, _ := template.Parse(text); steers(strings.ToLower(name)) && !t.IsLiteral() {
+			return nil, fmt.Errorf("the header %q steers the request, so it can have no placeholder", name)
+		}
+	}
+	return headers, nil
+}
+
+func allSecrets(fixed []string, rotating []transport.Secret) (all []transport.Secret) {
+	for _, secret := range fixed {
+		all = append(all, transport.SecretText(secret))
+	}
+	return append(all, rotating...)
+}
+
+func readSecrets(secrets []transport.Secret) ([]*standardwebhooks.Webhook, error) {
+	texts := make([]string, len(secrets))
+	for i, secret := range secrets {
+		var err error
+		if texts[i], err = secret(); err != nil {
+			return nil, fmt.Errorf("cannot read secret %d: %w", i+1, err)
+		}
+	}
+	return parseSecrets(texts)
 }
 
 func parseSecrets(secrets []string) ([]*standardwebhooks.Webhook, error) {
@@ -81,29 +135,35 @@ func parseSecrets(secrets []string) ([]*standardwebhooks.Webhook, error) {
 	return signers, nil
 }
 
+// request returns the request for e, or its outcome.
 func (s *Sink) request(ctx context.Context, e *transport.Event) (*http.Request, error) {
-	for name := range e.Headers {
-		if lower := strings.ToLower(name); sinkOwns(lower) || steers(lower) || s.static.Values(name) != nil {
-			return nil, fmt.Errorf("an event cannot set the header %q, which steers the request or belongs to the sink; rename it", name)
-		}
+	to, err := s.address.of(e)
+	if err == nil {
+		err = s.headers.Check(e, func(name string) bool { name = strings.ToLower(name); return sinkOwns(name) || steers(name) })
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, bytes.NewReader(e.Payload))
 	if err != nil {
-		return nil, errors.New("the URL cannot be requested")
+		return nil, retry.Reject(err)
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, to, bytes.NewReader(e.Payload))
+	if err != nil {
+		return nil, retry.Reject(errors.New("the URL cannot be requested"))
 	}
 	header := request.Header
 	header.Set("User-Agent", "Handoff")
-	maps.Copy(header, s.static)
+	for _, h := range s.headers.Append(cloudevents.HTTP.Append(make([]cloudevents.Header, 0, 16), e), e, template.TextLine) {
+		header.Set(h.Name, h.Value)
+	}
+	signers, err := s.credentials.apply(header)
+	if err != nil {
+		return nil, retry.Unreachable(err)
+	}
 	if host := header.Get("Host"); host != "" {
 		request.Host = host
-	}
-	for _, h := range cloudevents.HTTP.Append(make([]cloudevents.Header, 0, 16), e) {
-		header.Set(h.Name, h.Value)
 	}
 	// A dot separates the signed parts, so the id may hold none.
 	id := strings.ReplaceAll(cloudevents.Escape(e.ID), ".", "%2E")
 	header.Set("Idempotency-Key", idempotencyKey(id))
-	return request, s.sign(header, id, time.Now(), e.Payload)
+	return request, sign(header, signers, id, time.Now(), e.Payload)
 }
 
 func idempotencyKey(id string) string {
@@ -114,14 +174,14 @@ func idempotencyKey(id string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-func (s *Sink) sign(header http.Header, id string, now time.Time, payload []byte) error {
+func sign(header http.Header, signers []*standardwebhooks.Webhook, id string, now time.Time, payload []byte) error {
 	header.Set(standardwebhooks.HeaderWebhookID, id)
 	header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
-	if len(s.signers) == 0 {
+	if len(signers) == 0 {
 		return nil
 	}
-	signatures := make([]string, len(s.signers))
-	for i, signer := range s.signers {
+	signatures := make([]string, len(signers))
+	for i, signer := range signers {
 		var err error
 		if signatures[i], err = signer.Sign(id, now, payload); err != nil {
 			return fmt.Errorf("cannot sign: %w", err)

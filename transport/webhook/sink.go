@@ -4,10 +4,10 @@ package webhook
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -16,9 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
-
 	"github.com/handoff/handoff/internal/redact"
+	"github.com/handoff/handoff/internal/template"
 	"github.com/handoff/handoff/retry"
 	"github.com/handoff/handoff/transport"
 )
@@ -38,22 +37,26 @@ type SinkOptions struct {
 	// Secrets are Standard Webhooks secrets: base64, usually after "whsec_". A request carries one
 	// signature for each, so give the old and the new one while rotating.
 	Secrets []string
-	// Headers are added to every request as they are, such as Authorization.
+	// RotatingSecrets are further secrets that are read for each request, such as a [transport.SecretFile].
+	RotatingSecrets []transport.Secret
+	// Headers are added to every request. Their values are templates, as in [transport.Mapping].
 	Headers map[string]string
+	// SecretHeaders are added as they are, such as Authorization with a token that rotates.
+	SecretHeaders map[string]transport.Secret
+	// Access gives basic authentication, and private certificate authorities or a client certificate.
+	Access transport.Access
 	// Timeout bounds one request. The default is 15 seconds.
 	Timeout time.Duration
 	// Concurrency is the number of requests under way at once, each for another key. The default is 64.
 	Concurrency int
-	// TLS sets private certificate authorities or a client certificate. The default trusts the system's.
-	TLS *tls.Config
 }
 
-// A Sink posts each event to one URL. It implements [transport.Sink].
+// A Sink posts each event to a URL. It implements [transport.Sink].
 type Sink struct {
-	url         string
+	address     address
 	destination string
-	static      http.Header
-	signers     []*standardwebhooks.Webhook
+	headers     template.Headers
+	credentials credentials
 	timeout     time.Duration
 	concurrency int
 	// client is no http.Client, which would follow redirects and put the URL into its errors.
@@ -62,12 +65,14 @@ type Sink struct {
 }
 
 // NewSink returns a sink for an http or https URL, whose user and password become basic authentication.
-// It makes no request.
+// Its path and query may hold the placeholders of a [transport.Mapping]. It makes no request.
 func NewSink(rawURL string, options SinkOptions) (*Sink, error) {
-	u, err := url.Parse(strings.TrimSpace(rawURL))
+	rawURL = strings.TrimSpace(rawURL)
+	u, err := url.Parse(rawURL)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
 		// The parser's error quotes the URL.
-		return nil, errors.New("webhook: the URL is not of the form http(s)://[user:password@]host[:port]/path; percent-encode special characters")
+		return nil, errors.New("webhook: the URL is not of the form http(s)://[user:password@]host[:port]/path; " +
+			"percent-encode special characters, and keep placeholders to the path and query")
 	}
 	if options.Timeout < 0 || options.Concurrency < 0 {
 		return nil, errors.New("webhook: the timeout and the concurrency cannot be negative")
@@ -77,18 +82,23 @@ func NewSink(rawURL string, options SinkOptions) (*Sink, error) {
 		timeout:     cmp.Or(options.Timeout, defaultTimeout),
 		concurrency: cmp.Or(options.Concurrency, defaultConcurrency),
 	}
-	if s.static, err = staticHeaders(options.Headers, u.User); err != nil {
+	if options.Access.TLS != nil && u.Scheme != "https" {
+		return nil, errors.New("webhook: TLS settings need an https URL")
+	}
+	s.credentials = credentials{u.User, options.Access, maps.Clone(options.SecretHeaders), allSecrets(options.Secrets, options.RotatingSecrets)}
+	if s.address, err = parseAddress(rawURL, u); err == nil {
+		s.headers, err = routeHeaders(options.Headers, s.credentials)
+	}
+	if err == nil {
+		_, err = s.credentials.apply(http.Header{})
+	}
+	if err != nil {
 		return nil, fmt.Errorf("webhook: %w", err)
 	}
-	if s.signers, err = parseSecrets(options.Secrets); err != nil {
-		return nil, fmt.Errorf("webhook: %w", err)
-	}
-	u.User = nil
-	s.url = u.String()
 	s.client = &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
-		TLSClientConfig:        options.TLS.Clone(),
+		TLSClientConfig:        options.Access.TLS.Clone(),
 		TLSHandshakeTimeout:    connectTimeout,
 		ForceAttemptHTTP2:      true,
 		HTTP2:                  &http.HTTP2Config{SendPingTimeout: s.timeout, PingTimeout: connectTimeout},
@@ -136,7 +146,7 @@ func (s *Sink) post(ctx context.Context, e *transport.Event) error {
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	}), e)
 	if err != nil {
-		return retry.Reject(err)
+		return err
 	}
 	response, err := s.client.RoundTrip(request)
 	switch {

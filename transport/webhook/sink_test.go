@@ -295,7 +295,7 @@ func TestUntrustedCertificateIsAnOutage(t *testing.T) {
 	}
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Certificate())
-	testenv.Require(t, send(t, newSink(t, server.URL, webhook.SinkOptions{TLS: &tls.Config{RootCAs: roots}})))
+	testenv.Require(t, send(t, newSink(t, server.URL, webhook.SinkOptions{Access: transport.Access{TLS: &tls.Config{RootCAs: roots}}})))
 }
 
 func TestBadConfigurationIsRefusedWithoutItsSecret(t *testing.T) {
