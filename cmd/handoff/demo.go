@@ -6,7 +6,7 @@ import (
 	"net"
 	"strconv"
 
-	"github.com/handoff/handoff/examples/shop"
+	"github.com/handoff/handoff/examples/shop/demo"
 )
 
 type demoCommand struct {
@@ -22,10 +22,9 @@ func (c *demoCommand) Run(in invocation) error {
 		}
 		return fmt.Errorf("cannot serve on %s: %w; choose another address, such as --listen 127.0.0.1:0 for any free port", c.Listen, err)
 	}
-	c.greet(in, listener.Addr().(*net.TCPAddr))
-	err = shop.Run(in, listener, c.Dir, in.out)
+	err = demo.Run(in, listener, c.Dir, in.out, func() { c.greet(in, listener.Addr().(*net.TCPAddr)) })
 	if err != nil && in.Err() == nil {
-		return fmt.Errorf("the shop in %s: %w", c.Dir, err)
+		return fmt.Errorf("cannot run the shop in %s: %w; choose another directory with --dir", c.Dir, err)
 	}
 	fmt.Fprintf(in.out, "\nStopped. The data stays in %s.\n", c.Dir)
 	return nil

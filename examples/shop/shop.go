@@ -1,26 +1,23 @@
 // Package shop is a small shop built on Handoff, to be read and copied. "handoff demo" runs it.
 //
-// An order takes these steps, and none of them loses it or does it twice:
+// A write takes these steps, and none of them loses it or does it twice:
 //
-//	POST /api/orders   an idempotent handler stores the order and its event     orders.go
-//	the relay          posts the event, signed, to the warehouse's webhook      shop.go
-//	the webhook        fails on purpose, and loses an answer                    flaky.go
-//	the inbox          ships the order, and enqueues an event that says so      warehouse.go
+//	the browser   stores a command, and sends it until it is confirmed    page/commands.ts
+//	the API       commits the rows, the event and the response together   orders.go, products.go
+//	the relay     posts the event, signed, to the warehouse's webhook     shop.go
+//	the inbox     applies the event once, and ships each order            warehouse.go
 package shop
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
 	"encoding/base64"
 	"errors"
-	"io"
-	"log"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,7 +25,7 @@ import (
 	"github.com/handoff/handoff"
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/db/sqldb"
-	"github.com/handoff/handoff/db/sqlite"
+	"github.com/handoff/handoff/examples/shop/page"
 	"github.com/handoff/handoff/idempotency"
 	"github.com/handoff/handoff/relay"
 	"github.com/handoff/handoff/retry"
@@ -36,35 +33,29 @@ import (
 	"github.com/handoff/handoff/transport/webhook"
 )
 
-// DatabaseFile is the name of the SQLite file in the shop's directory.
-const DatabaseFile = "shop.db"
-
-type shop struct {
-	db  *sql.DB
-	box *handoff.Outbox[*sql.Tx]
-	// story gets a line for each step of each write, and logger what goes wrong.
-	story  *log.Logger
-	logger *slog.Logger
+// Options are all optional.
+type Options struct {
+	Logger *slog.Logger
+	// Mail stands for sending an email.
+	Mail func(text string)
+	// AroundShop and AroundWarehouse are middleware for the two servers.
+	AroundShop, AroundWarehouse func(http.Handler) http.Handler
 }
 
-// Run serves the shop on listener until ctx ends, and closes the listener. It keeps its data in dir,
-// and prints each step of each write to out.
-func Run(ctx context.Context, listener net.Listener, dir string, out io.Writer) (err error) {
-	defer func() { _ = listener.Close() }()
-	if err := os.MkdirAll(dir, 0o750); err != nil {
-		return err
-	}
-	pool, err := sqlite.Open(ctx, filepath.Join(dir, DatabaseFile))
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, pool.Close()) }()
-	s := &shop{db: pool, box: handoff.New(sqldb.New(pool, db.SQLite))}
-	s.story, s.logger = newLogs(out)
+type shop struct {
+	Options
+	db  *sql.DB
+	box *handoff.Outbox[*sql.Tx]
+}
+
+// Run serves the shop on listener until ctx ends. The pool is a SQLite database's.
+func Run(ctx context.Context, listener net.Listener, pool *sql.DB, options Options) error {
+	s := &shop{Options: options, db: pool, box: handoff.New(sqldb.New(pool, db.SQLite))}
+	s.Logger = cmp.Or(s.Logger, slog.Default())
 	if err := s.box.Migrate(ctx); err != nil {
 		return err
 	}
-	if _, err := pool.ExecContext(ctx, ordersSchema+shipmentsSchema); err != nil {
+	if _, err := pool.ExecContext(ctx, ordersSchema+productsSchema+warehouseSchema); err != nil {
 		return err
 	}
 
@@ -79,16 +70,30 @@ func Run(ctx context.Context, listener net.Listener, dir string, out io.Writer) 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.runWarehouse(ctx, warehouse, secret) })
 	group.Go(func() error { return s.runRelay(ctx, "http://"+warehouse.Addr().String(), secret) })
-	group.Go(func() error { return serve(ctx, listener, s.routes()) })
+	group.Go(func() error { return serve(ctx, listener, s.routes(), s.AroundShop) })
 	return group.Wait()
 }
 
 func (s *shop) routes() http.Handler {
-	options := idempotency.Options{Logger: s.logger}
+	options := idempotency.Options{Logger: s.Logger}
+	once := func(handler idempotency.Handler[*sql.Tx]) http.Handler {
+		return idempotency.Handle(s.box, UserOf, handler, options)
+	}
 	mux := http.NewServeMux()
-	mux.Handle("POST /api/orders", s.narrate(idempotency.Handle(s.box, userOf, s.placeOrder, options)))
-	mux.HandleFunc("GET /api/orders", s.listOrders)
-	mux.Handle("GET /api/outcome", idempotency.Lookup(s.box, userOf, options))
+	mux.Handle("POST /api/orders", once(s.placeOrder))
+	mux.Handle("PUT /api/orders/{id}/note", once(s.setNote))
+	mux.Handle("PUT /api/products/{id}/like", once(s.setLike))
+	mux.Handle("POST /api/products/{id}/comments", once(s.addComment))
+	mux.Handle("GET /api/lookup", idempotency.Lookup(s.box, UserOf, options))
+	mux.Handle("GET /api/orders", s.read(s.listOrders))
+	mux.Handle("GET /api/products", s.read(s.listProducts))
+	mux.Handle("GET /api/comments", s.read(s.listComments))
+	mux.Handle("GET /api/totals", s.read(s.totals))
+	mux.Handle("GET /api/bestsellers", s.read(s.bestsellers))
+	mux.Handle("GET /api/activity", s.read(s.listActivity))
+	mux.Handle("POST /api/login", s.read(login))
+	mux.Handle("GET /{file}", page.Handler())
+	mux.Handle("GET /{$}", page.Handler())
 	return mux
 }
 
@@ -98,9 +103,9 @@ func (s *shop) runRelay(ctx context.Context, warehouseURL, secret string) error 
 		return err
 	}
 	defer func() { _ = sink.Close() }()
-	return relay.Run(ctx, s.box.Driver(), relay.Config{Logger: s.logger, Routes: []relay.Route{
+	return relay.Run(ctx, s.box.Driver(), relay.Config{Logger: s.Logger, Routes: []relay.Route{
 		{
-			Name: "warehouse", Topics: []string{"orders"}, From: relay.Beginning, Sink: anyPort{sink},
+			Name: "warehouse", Topics: []string{"orders", "likes", "comments"}, From: relay.Beginning, Sink: anyPort{sink},
 			Backoff: retry.Backoff{Initial: 200 * time.Millisecond, Max: 5 * time.Second},
 		},
 		{Name: "customers", Topics: []string{"shipments"}, From: relay.Beginning, Sink: transport.Func(s.tellCustomer)},
@@ -113,7 +118,10 @@ type anyPort struct{ transport.Sink }
 func (anyPort) Destination() string { return "http://127.0.0.1" }
 
 // serve serves until ctx ends, and lets the requests under way finish.
-func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+func serve(ctx context.Context, listener net.Listener, handler http.Handler, around func(http.Handler) http.Handler) error {
+	if around != nil {
+		handler = around(handler)
+	}
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	stopped := make(chan error, 1)
 	go func() { stopped <- server.Serve(listener) }()
@@ -126,6 +134,8 @@ func serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 	defer cancel()
 	_ = server.Shutdown(grace) // What is cut off rolls back, and its client tries again.
 	err := server.Close()
-	<-stopped
+	if served := <-stopped; !errors.Is(served, http.ErrServerClosed) {
+		return served
+	}
 	return err
 }

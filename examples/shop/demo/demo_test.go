@@ -1,4 +1,4 @@
-package shop_test
+package demo_test
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/handoff/handoff/examples/shop"
+	"github.com/handoff/handoff/examples/shop/demo"
 	"github.com/handoff/handoff/internal/testenv"
 )
 
@@ -30,7 +30,7 @@ func start(t *testing.T, dir string) running {
 	testenv.Require(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
-	go func() { done <- shop.Run(ctx, listener, dir, out) }()
+	go func() { done <- demo.Run(ctx, listener, dir, out, func() {}) }()
 	stop := sync.OnceFunc(func() {
 		cancel()
 		testenv.Require(t, <-done)
@@ -81,20 +81,21 @@ func TestAnOrderShipsOnceAndSurvivesARestart(t *testing.T) {
 	s.want("POST", "", "k1", `{"item":"tea","quantity":2}`, 422, "key-reused")
 	s.want("POST", "", "k2", `{"item":"tea","quantity":0}`, 422, "quantity from 1")
 	s.want("POST", "", "k3", `tea`, 400, "not JSON")
-	s.told("order 1, delivery 3: confirmed")
+	s.told("orders/1 OrderPlaced: delivery 3 is confirmed")
 	s.told("order 1 is shipped")
 	s.want("GET", "other", "", "", 200, "[]")
 	s.want("POST", "other", "k1", "\ufeff"+tea, 201, `"id":2`)
 	s.stop()
-	story, _ := os.ReadFile(s.story)
-	t.Logf("\n%s", story)
 
 	s = start(t, dir)
 	s.want("POST", "", "k1", tea, 201, placed)
 	s.want("GET", "", "", "", 200, shipped)
-	s.told("order 2, delivery 3: confirmed")
+	testenv.Eventually(t, "the second order ships", func() bool {
+		_, orders := s.call("GET", "other", "", "")
+		return strings.Contains(orders, "shipped")
+	})
 	var shipments int
-	d := testenv.Open(t, "sqlite:"+filepath.Join(dir, shop.DatabaseFile))
+	d := testenv.Open(t, "sqlite:"+filepath.Join(dir, demo.DatabaseFile))
 	testenv.Require(t, d.RawSQL.QueryRow(`SELECT count(*) FROM shipments`).Scan(&shipments))
 	if shipments != 2 {
 		t.Errorf("%d shipments for 2 orders", shipments)
