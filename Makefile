@@ -1,8 +1,9 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 WEB_MODULES := web/node_modules/.package-lock.json
+BENCH_MODULES := bench/browser/node_modules/.package-lock.json
 
-.PHONY: test test-go test-web lint lint-go lint-web bench
+.PHONY: test test-go test-web lint lint-go lint-web bench bench-go bench-browser
 .NOTPARALLEL:
 
 test: test-go test-web
@@ -26,9 +27,18 @@ lint-go: $(GOLANGCI_LINT)
 lint-web: $(WEB_MODULES)
 	cd web && npm run lint && npm run typecheck
 
-bench:
+bench: bench-go bench-browser
+
+bench-go:
 	@scripts/install-tools postgresql mariadb-server nats-server rabbitmq-server redis-server
 	cd bench && go run . $(ARGS)
+
+bench-browser: $(WEB_MODULES) $(BENCH_MODULES)
+	@scripts/install-tools chromium
+	cd bench/browser && npm run --silent bench
+
+$(BENCH_MODULES): bench/browser/package.json bench/browser/package-lock.json | $(WEB_MODULES)
+	cd bench/browser && npm ci --no-audit --no-fund
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
