@@ -58,6 +58,24 @@ func natsReceiver(a *testapp.App, url, stream string) transport.Receiver {
 	return receiver
 }
 
+// newStream returns a stream, and the way to publish to it what [ev] would make of each id.
+func newStream(a *testapp.App) (url, stream string, publish func(ids []string)) {
+	url, stream = testenv.NATS(a), testenv.Name()
+	conn, err := client.Connect(url)
+	a.Must(err)
+	a.Cleanup(conn.Close)
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(time.Minute))
+	a.Must(err)
+	_, err = js.CreateStream(a.Context(), jetstream.StreamConfig{Name: stream})
+	a.Must(err)
+	return url, stream, func(ids []string) {
+		for _, id := range ids {
+			_, err := js.PublishMsg(a.Context(), &client.Msg{Subject: stream, Data: []byte(id), Header: client.Header{"ce-id": {id}, "ce-subject": {id[:1]}}})
+			a.Must(err)
+		}
+	}
+}
+
 // TestConsumerProcess consumes a stream, and dies in the handler of one event.
 func TestConsumerProcess(t *testing.T) {
 	a, arguments := testapp.AsChild(t)
@@ -73,20 +91,7 @@ func TestConsumerProcess(t *testing.T) {
 
 func TestJetStreamKeepsOrderThroughCrashesAndStandbys(t *testing.T) {
 	testapp.OnEachDialect(t, func(a *testapp.App) {
-		url, stream := testenv.NATS(a), testenv.Name()
-		conn, err := client.Connect(url)
-		a.Must(err)
-		defer conn.Close()
-		js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(time.Minute))
-		a.Must(err)
-		_, err = js.CreateStream(a.Context(), jetstream.StreamConfig{Name: stream})
-		a.Must(err)
-		publish := func(ids []string) {
-			for _, id := range ids {
-				_, err := js.PublishMsg(a.Context(), &client.Msg{Subject: stream, Data: []byte(id), Header: client.Header{"ce-id": {id}, "ce-subject": {id[:1]}}})
-				a.Must(err)
-			}
-		}
+		url, stream, publish := newStream(a)
 		ids, effects := numbered(6, 40)
 		publish(ids[:len(ids)/2])
 		a.Spawn("TestConsumerProcess", url, stream, "b10")
@@ -100,6 +105,19 @@ func TestJetStreamKeepsOrderThroughCrashesAndStandbys(t *testing.T) {
 		a.Until("all effects", func() bool { return a.Count("effects") >= 240 })
 		a.WantEffects(effects)
 	})
+}
+
+func TestMessageThatCrashesDescribeIsDead(t *testing.T) {
+	a := testapp.OnPostgres(t)
+	url, stream, publish := newStream(a)
+	publish([]string{"a", "b1"})
+	receiver, err := nats.NewReceiver(url, nats.ReceiverOptions{Stream: stream, Describe: func(e *transport.Event) { e.Type = e.ID[1:2] }})
+	a.Must(err)
+	start(a, receiver, record, inbox.Options{})
+	a.Until("the other message", func() bool { return a.Effects() == "b1" })
+	if dead := settled(a, newSource(), 1)[0]; !strings.Contains(dead.Error, "Describe panicked") {
+		t.Errorf("the error is %q", dead.Error)
+	}
 }
 
 func TestStatusSaysWhyNothingComesIn(t *testing.T) {

@@ -32,7 +32,7 @@ func (c *Consumer) admit(received transport.Message) *message {
 	m := &message{Message: received}
 	e := &m.Event
 	e.DeliverAt, e.DedupeKey = time.Time{}, ""
-	var fault error
+	fault := m.Fault
 	if e.ID == "" {
 		e.ID, fault = event.NewID(), errNoID
 	}

@@ -41,6 +41,8 @@ type Message struct {
 	// Event belongs to the inbox once it is taken. It need not be valid, but its ID is the same in every
 	// delivery: for a message without one, the receiver makes one from its place at the source.
 	Event Event
+	// Fault, if set, says why the receiver could not make a proper event. The inbox keeps it as dead.
+	Fault error
 	// Done is called once, from any goroutine, and must not block for long. With nil, the message is
 	// applied, parked or a duplicate, that is committed, and the receiver acknowledges it. With an error,
 	// the source has to deliver it again; no later message of its key is applied in this call of Receive,

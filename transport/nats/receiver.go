@@ -39,9 +39,10 @@ type ReceiverOptions struct {
 	// Describe, if set, can change each event, such as to take its key and type from the payload.
 	// It must give the same result for every delivery.
 	Describe func(e *transport.Event)
-	// CredentialsFile and TLS are as in [SinkOptions].
+	// CredentialsFile is the path of a .creds file. It is read for each new connection.
 	CredentialsFile string
-	TLS             *tls.Config
+	// TLS requires TLS, and sets private certificate authorities or a client certificate.
+	TLS *tls.Config
 }
 
 // A Receiver reads a stream through a durable pull consumer. It implements [transport.Receiver].
@@ -235,11 +236,9 @@ func (p *pull) take(ctx context.Context, m *jetstream.RawStreamMsg, done func(er
 	if e.Topic = cmp.Or(e.Topic, m.Subject); e.Time.IsZero() {
 		e.Time = m.Time
 	}
-	if p.Describe != nil {
-		p.Describe(&e)
-	}
+	fault := p.describe(&e)
 	p.taken.Add(1)
-	err := p.intake.Take(ctx, transport.Message{Event: e, Done: func(err error) {
+	err := p.intake.Take(ctx, transport.Message{Event: e, Fault: fault, Done: func(err error) {
 		done(err)
 		p.taken.Done()
 	}})
@@ -247,4 +246,17 @@ func (p *pull) take(ctx context.Context, m *jetstream.RawStreamMsg, done func(er
 		p.taken.Done()
 	}
 	return err
+}
+
+// describe survives a panic, or one message would crash every process that takes over.
+func (p *pull) describe(e *transport.Event) (fault error) {
+	defer func() {
+		if reason := recover(); reason != nil {
+			fault = fmt.Errorf("the receiver's Describe panicked: %v", reason)
+		}
+	}()
+	if p.Describe != nil {
+		p.Describe(e)
+	}
+	return nil
 }

@@ -26,11 +26,13 @@ const (
 	startGrace = 2 * time.Second
 )
 
-// ReceiverOptions configure a [Receiver]. Either Secrets or Verify is required.
+// ReceiverOptions configure a [Receiver]. Either secrets or Verify is required.
 type ReceiverOptions struct {
 	// Secrets are Standard Webhooks secrets. A request needs a signature by one of them, made within
 	// five minutes of this host's clock. Give the old and the new one while rotating.
 	Secrets []string
+	// RotatingSecrets are further secrets that are read for each request, such as a [transport.SecretFile].
+	RotatingSecrets []transport.Secret
 	// Verify takes the place of Secrets for a sender that signs in another way. It checks the request,
 	// whose body has been read, and returns the id that all deliveries of the event share.
 	Verify func(r *http.Request, body []byte) (id string, err error)
@@ -41,8 +43,8 @@ type ReceiverOptions struct {
 // A Receiver is the [http.Handler] of a webhook, and the [transport.Receiver] of the consumer behind it.
 // It answers 204 once an event is applied or parked, and 503 while the consumer cannot do either.
 type Receiver struct {
-	options   ReceiverOptions
-	verifiers []*standardwebhooks.Webhook
+	options ReceiverOptions
+	secrets []transport.Secret
 
 	mu      sync.Mutex
 	current *reception
@@ -59,14 +61,18 @@ type reception struct {
 
 // NewReceiver returns a receiver, to be mounted in a server and given to a consumer's Run.
 func NewReceiver(options ReceiverOptions) (*Receiver, error) {
-	if (len(options.Secrets) == 0) == (options.Verify == nil) {
+	var secrets []transport.Secret
+	for _, text := range options.Secrets {
+		secrets = append(secrets, transport.SecretText(text))
+	}
+	secrets = append(secrets, options.RotatingSecrets...)
+	if (len(secrets) == 0) == (options.Verify == nil) {
 		return nil, errors.New("webhook: a receiver needs either Secrets or Verify; make a secret with: echo whsec_$(openssl rand -base64 32)")
 	}
-	verifiers, err := parseSecrets(options.Secrets)
-	if err != nil {
+	if _, err := readSecrets(secrets); err != nil {
 		return nil, fmt.Errorf("webhook: %w", err)
 	}
-	return &Receiver{options: options, verifiers: verifiers, started: make(chan struct{})}, nil
+	return &Receiver{options: options, secrets: secrets, started: make(chan struct{})}, nil
 }
 
 // Exclusive implements [transport.Receiver]. Every process serves: a sender that keeps order waits for each answer.
@@ -99,6 +105,8 @@ var (
 	onlyPost    = &problem.Problem{Status: http.StatusMethodNotAllowed, Code: "method-not-allowed", Detail: "A webhook is sent with POST."}
 	unavailable = &problem.Problem{Status: http.StatusServiceUnavailable, Code: "unavailable", Later: true,
 		Detail: "The event cannot be stored at present. Send it again under the same id."}
+	noSecret = &problem.Problem{Status: http.StatusServiceUnavailable, Code: "unavailable", Later: true,
+		Detail: "The receiver cannot read its signing secrets at present. Send the event again under the same id."}
 	badSignature = &problem.Problem{Status: http.StatusUnauthorized, Code: "signature-invalid",
 		Detail: "The signature is missing or matches no secret. Check the secret, and that nothing on the way changes the body."}
 	staleSignature = &problem.Problem{Status: http.StatusUnauthorized, Code: "signature-stale",
@@ -196,8 +204,12 @@ func (h *Receiver) verify(r *http.Request, body []byte) (id string, refused *pro
 		}
 		return id, nil
 	}
+	verifiers, err := readSecrets(h.secrets)
+	if err != nil {
+		return "", noSecret
+	}
 	id = r.Header.Get(standardwebhooks.HeaderWebhookID)
-	for _, verifier := range h.verifiers {
+	for _, verifier := range verifiers {
 		switch err := verifier.Verify(body, r.Header); {
 		case errors.Is(err, standardwebhooks.ErrMessageTooOld), errors.Is(err, standardwebhooks.ErrMessageTooNew):
 			return "", staleSignature
