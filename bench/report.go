@@ -42,6 +42,9 @@ var reportedModules = map[string]string{
 	"github.com/riverqueue/river":               "River",
 	"github.com/jackc/pgx/v5":                   "pgx",
 	"github.com/nats-io/nats.go":                "nats.go",
+	"github.com/twmb/franz-go":                  "franz-go",
+	"github.com/rabbitmq/amqp091-go":            "amqp091-go",
+	"github.com/redis/go-redis/v9":              "go-redis",
 }
 
 func machine() string {

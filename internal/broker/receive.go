@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/list"
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -57,11 +58,9 @@ func (r *Reception) Pass(ctx context.Context, e transport.Event, topic string, s
 	if e.Topic = cmp.Or(e.Topic, topic); e.Time.IsZero() {
 		e.Time = stored
 	}
-	if r.Describe != nil {
-		r.Describe(&e)
-	}
+	fault := r.describe(&e)
 	r.taken.Add(1)
-	err := r.Take(ctx, transport.Message{Event: e, Done: func(err error) {
+	err := r.Take(ctx, transport.Message{Event: e, Fault: fault, Done: func(err error) {
 		if err == nil {
 			acknowledge()
 		}
@@ -71,6 +70,19 @@ func (r *Reception) Pass(ctx context.Context, e transport.Event, topic string, s
 		r.taken.Done()
 	}
 	return err
+}
+
+// describe survives a panic, or one message would crash every process that takes over.
+func (r *Reception) describe(e *transport.Event) (fault error) {
+	defer func() {
+		if reason := recover(); reason != nil {
+			fault = fmt.Errorf("the receiver's Describe panicked: %v", reason)
+		}
+	}()
+	if r.Describe != nil {
+		r.Describe(e)
+	}
+	return nil
 }
 
 // A Watermark is the place in a log up to which every message is done, while they are done in any order.

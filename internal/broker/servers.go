@@ -102,7 +102,7 @@ func (s *Servers) add(x Syntax, one string) bool {
 		return false
 	}
 	port := x.Port
-	if s.TLS != nil || u.Scheme == x.SecureScheme {
+	if u.Scheme == x.SecureScheme {
 		port = x.SecurePort
 	}
 	for host := range strings.SplitSeq(rest[start:end], ",") {

@@ -81,6 +81,7 @@ func (f *flight) publish(ctx context.Context, messages []message) (open []messag
 		return messages, nil
 	}
 	table, headers := amqp.Table{}, make([]cloudevents.Header, 0, 16)
+	f.conn.socket.cork()
 	for i := range messages {
 		m := &messages[i]
 		if m.confirm = nil; err != nil || ctx.Err() != nil {
@@ -96,6 +97,9 @@ func (f *flight) publish(ctx context.Context, messages []message) (open []messag
 			DeliveryMode: amqp.Persistent, MessageId: e.ID, Type: cmp.Or(e.Type, e.Topic), Timestamp: e.Time,
 			ContentType: event.MediaType(e), Headers: table, Body: e.Payload,
 		})
+	}
+	if err := f.conn.socket.uncork(); err != nil {
+		_ = f.link.Lose(err)
 	}
 	if open = f.await(ctx, ch, messages); open == nil {
 		f.giveBack(ch)

@@ -82,7 +82,7 @@ type subscription struct {
 	done chan uint64
 }
 
-func (s *subscription) run(ctx context.Context, conn *amqp.Connection) error {
+func (s *subscription) run(ctx context.Context, conn session) error {
 	var deliveries <-chan amqp.Delivery
 	link := s.reception.Link
 	if err := link.Within(ctx, func(context.Context) (err error) { deliveries, err = s.open(conn); return err }); err != nil {
@@ -115,7 +115,7 @@ func (s *subscription) run(ctx context.Context, conn *amqp.Connection) error {
 	}
 }
 
-func (s *subscription) open(conn *amqp.Connection) (_ <-chan amqp.Delivery, err error) {
+func (s *subscription) open(conn session) (_ <-chan amqp.Delivery, err error) {
 	if s.channel, err = conn.Channel(); err != nil {
 		return nil, err
 	}

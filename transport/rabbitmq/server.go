@@ -37,21 +37,29 @@ func parseServers(url string, access transport.Access) (*broker.Servers, error) 
 	return servers, nil
 }
 
+// A session is a connection and its socket.
+type session struct {
+	*amqp.Connection
+	socket *corkable
+}
+
 // dial connects to any of the link's servers, and loses the link with the connection.
-func dial(link *broker.Link) (*amqp.Connection, error) {
-	conn, err := broker.Any(link, func(socket net.Conn, _, user, password string) (*amqp.Connection, error) {
+func dial(link *broker.Link) (session, error) {
+	conn, err := broker.Any(link, func(socket net.Conn, _, user, password string) (session, error) {
 		logins := []amqp.Authentication{&amqp.PlainAuth{Username: user, Password: password}}
 		if user+password == "" {
 			logins = []amqp.Authentication{&amqp.ExternalAuth{}, &amqp.PlainAuth{Username: "guest", Password: "guest"}}
 		}
 		properties := amqp.NewConnectionProperties()
 		properties.SetClientConnectionName("handoff")
-		return amqp.Open(socket, amqp.Config{
+		corked := newCorkable(socket)
+		conn, err := amqp.Open(corked, amqp.Config{
 			SASL: logins, Vhost: cmp.Or(link.Servers.Path, "/"), Heartbeat: heartbeat, Locale: "en_US", Properties: properties,
 		})
+		return session{conn, corked}, err
 	})
 	if err != nil {
-		return nil, err
+		return conn, err
 	}
 	closed := conn.NotifyClose(make(chan *amqp.Error, 1))
 	link.Go(func() { _ = link.Lose(cmp.Or(<-closed, amqp.ErrClosed)) })

@@ -102,7 +102,7 @@ func (s *Sink) Send(ctx context.Context, batch transport.Batch) {
 
 // A connection lends a channel to each send, so that one which the broker closes takes no other send with it.
 type connection struct {
-	conn *amqp.Connection
+	conn session
 	link *broker.Link
 	idle chan *channel
 	// fits is a payload size that the broker takes.

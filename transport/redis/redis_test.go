@@ -170,12 +170,6 @@ func TestNothingIsStoredAfterAFailure(t *testing.T) {
 			failed++
 			testenv.WantOutage(t, err, true, "maxmemory")
 		}
-		// Writes go on being refused only now and then on a busy machine, so one failure is forced.
-		if confirmed == 30 && failed == 0 {
-			stop()
-			flapping.Wait()
-			s.must("config", "set", "maxmemory", "1")
-		}
 		return failed > 0 && confirmed > 0 && failed+confirmed >= 30
 	})
 	stop()
@@ -191,6 +185,18 @@ func TestFailureWithinATransactionStopsTheRun(t *testing.T) {
 	outcomes := testenv.Send(t.Context(), newSink(t, s.url, redis.SinkOptions{}), events...)
 	if n := testenv.WantPrefix(t, events, outcomes, s.events()); n != 3 {
 		t.Errorf("%d events are confirmed, want 3", n)
+	}
+}
+
+func TestLargeBatchGoesInSeveralPipelinesInOrder(t *testing.T) {
+	first, second := newStream(t, testenv.Redis(t)), newStream(t, testenv.Redis(t))
+	events := append(testenv.Run(first.name, "first", 6), testenv.Run(second.name, "second", 6)...)
+	for _, e := range events {
+		e.Payload = make([]byte, 1<<20)
+	}
+	outcomes := testenv.Send(t.Context(), newSink(t, first.url, redis.SinkOptions{}), events...)
+	if n := testenv.WantPrefix(t, events, outcomes, append(first.events(), second.events()...)); n != len(events) {
+		t.Errorf("%d events are confirmed: %v", n, outcomes)
 	}
 }
 

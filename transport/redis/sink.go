@@ -13,6 +13,7 @@ import (
 
 	"github.com/handoff/handoff/internal/broker"
 	"github.com/handoff/handoff/internal/cloudevents"
+	"github.com/handoff/handoff/internal/event"
 	"github.com/handoff/handoff/internal/template"
 	"github.com/handoff/handoff/retry"
 	"github.com/handoff/handoff/transport"
@@ -106,31 +107,53 @@ func (s *Sink) Close() error {
 // out of ids, fails every later one too.
 func (s *Sink) Send(ctx context.Context, batch transport.Batch) {
 	s.clients.Send(ctx, batch, s.mapping, s.timeout, func(ctx context.Context, c *client.Client, link *broker.Link, groups []broker.Group) {
-		pipe := c.Pipeline()
-		for _, g := range groups {
-			s.queue(ctx, pipe, batch, g)
-		}
-		wait := client.NewIntCmd(ctx, "wait", s.replicas, max(s.timeout.Milliseconds()/2, 1))
-		if s.replicas > 0 {
-			_ = pipe.Process(ctx, wait)
-		}
-		commands, _ := pipe.Exec(ctx) // Each command has its own error.
-		var unreplicated error
-		if wait.Val() < int64(s.replicas) {
-			unreplicated = retry.Unreachable(cmp.Or(wait.Err(),
-				fmt.Errorf("only %d of %d Redis replicas have acknowledged; check that they are healthy", wait.Val(), s.replicas)))
-		}
-		for _, g := range groups {
-			results, err := resultsOf(commands[:len(g.Events)+2])
-			commands = commands[len(g.Events)+2:]
-			for n, i := range g.Events {
-				if err == nil {
-					err, _ = results[n].(error)
-				}
-				batch.Report(i, cmp.Or(outcome(ctx, link, g.Target, err), unreplicated))
-			}
+		for len(groups) > 0 {
+			groups = s.sendSome(ctx, c, link, batch, groups)
 		}
 	})
+}
+
+// maxPipeline is the size at which a pipeline takes no further event, so that a slow network still confirms some.
+const maxPipeline = 4 << 20
+
+// sendSome makes one round trip, and returns what is left to send.
+func (s *Sink) sendSome(ctx context.Context, c *client.Client, link *broker.Link, batch transport.Batch, groups []broker.Group) (left []broker.Group) {
+	pipe, size := c.Pipeline(), 0
+	var counts []int
+	for _, g := range groups {
+		n := 0
+		for ; n < len(g.Events) && size < maxPipeline; n++ {
+			size += event.Size(batch.Events[g.Events[n]])
+		}
+		if n > 0 {
+			s.queue(ctx, pipe, batch, broker.Group{Target: g.Target, Events: g.Events[:n]})
+			counts = append(counts, n)
+		}
+	}
+	wait := client.NewIntCmd(ctx, "wait", s.replicas, max(s.timeout.Milliseconds()/2, 1))
+	if s.replicas > 0 {
+		_ = pipe.Process(ctx, wait)
+	}
+	commands, _ := pipe.Exec(ctx) // Each command has its own error.
+	var unreplicated error
+	if wait.Val() < int64(s.replicas) {
+		unreplicated = retry.Unreachable(cmp.Or(wait.Err(),
+			fmt.Errorf("only %d of %d Redis replicas have acknowledged; check that they are healthy", wait.Val(), s.replicas)))
+	}
+	for place, n := range counts {
+		g := groups[place]
+		stored, err := storedBy(commands[:n+2])
+		if commands, err = commands[n+2:], outcome(ctx, link, g.Target, err); unreplicated != nil {
+			stored, err = 0, cmp.Or(err, unreplicated)
+		}
+		broker.Group{Events: g.Events[:stored]}.Report(batch, nil)
+		if g.Events = g.Events[stored:]; err != nil {
+			g.Report(batch, err)
+		} else if len(g.Events) > 0 {
+			left = append(left, g)
+		}
+	}
+	return append(left, groups[len(counts):]...)
 }
 
 func (s *Sink) queue(ctx context.Context, pipe client.Pipeliner, batch transport.Batch, g broker.Group) {
@@ -150,18 +173,23 @@ func (s *Sink) queue(ctx context.Context, pipe client.Pipeliner, batch transport
 	pipe.Do(ctx, "exec")
 }
 
-// resultsOf returns an id or an error for each command between MULTI and EXEC.
-func resultsOf(transaction []client.Cmder) ([]any, error) {
+// storedBy returns how many of the commands between MULTI and EXEC took effect, and why the next did not.
+func storedBy(transaction []client.Cmder) (int, error) {
 	for _, command := range transaction {
 		if err := command.Err(); err != nil {
-			return nil, err
+			return 0, err
 		}
 	}
 	results, err := transaction[len(transaction)-1].(*client.Cmd).Slice()
-	if err == nil && len(results) != len(transaction)-2 {
-		err = errors.New("the answer to EXEC does not match its commands")
+	if len(results) != len(transaction)-2 {
+		return 0, cmp.Or(err, errors.New("the answer to EXEC does not match its commands"))
 	}
-	return results, err
+	for i, result := range results {
+		if err, failed := result.(error); failed {
+			return i, err
+		}
+	}
+	return len(results), nil
 }
 
 func outcome(ctx context.Context, link *broker.Link, stream string, err error) error {
