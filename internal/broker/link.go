@@ -51,7 +51,7 @@ type socket struct {
 	untie func() bool
 }
 
-func (s socket) Close() error {
+func (s *socket) Close() error {
 	s.untie()
 	return s.TCPConn.Close()
 }
@@ -62,7 +62,7 @@ func (l *Link) DialTCP(ctx context.Context, addr string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return socket{conn.(*net.TCPConn), context.AfterFunc(l, func() { _ = conn.Close() })}, nil
+	return &socket{conn.(*net.TCPConn), context.AfterFunc(l, func() { _ = conn.Close() })}, nil
 }
 
 // Dial connects, with TLS if the servers want it.
