@@ -127,7 +127,9 @@ func Kafka(t testing.TB) string {
 }
 
 // KafkaBrokers returns the addresses in a URL that has no user.
-func KafkaBrokers(url string) []string { return strings.Split(strings.TrimPrefix(url, "kafka://"), ",") }
+func KafkaBrokers(url string) []string {
+	return strings.Split(strings.TrimPrefix(url, "kafka://"), ",")
+}
 
 // CreateKafkaTopic makes a topic, with settings as "name=value".
 func CreateKafkaTopic(ctx context.Context, url, name string, partitions int32, settings ...string) error {

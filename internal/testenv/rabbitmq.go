@@ -100,11 +100,12 @@ func OwnRabbitMQ(t testing.TB, config ...string) *Server {
 	return own(t, s, err)
 }
 
-// Configure adds a line to a file in the server's folder, for its next start.
-func (s *Server) Configure(name, line string) error {
-	text, err := os.ReadFile(filepath.Join(s.Dir, name)) //nolint:gosec // The test names it.
-	if err == nil {
-		_, err = s.write(name, string(text)+line+"\n")
+// ConfigureRabbitMQ adds a line to a node's configuration, for its next start.
+func ConfigureRabbitMQ(s *Server, line string) error {
+	file, err := os.OpenFile(filepath.Join(s.Dir, "rabbitmq.conf"), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
 	}
-	return err
+	_, err = fmt.Fprintln(file, line)
+	return errors.Join(err, file.Close())
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
@@ -79,5 +78,3 @@ func (c cluster) unreachable(err error) error {
 	}
 	return broker.CannotConnect(c.Servers, err)
 }
-
-func shortPause(int) time.Duration { return 20 * time.Millisecond }

@@ -175,7 +175,7 @@ func (m *member) check(client *kgo.Client) {
 	link := m.reception.Link
 	ctx, cancel := context.WithTimeout(link, sessionTimeout)
 	defer cancel()
-	layouts, err := describeTopics(ctx, client, m.options.Topics, false)
+	layouts, err := m.cluster.describeTopics(ctx, client, m.options.Topics, false)
 	if err != nil {
 		link.End(m.cluster.unreachable(err))
 	}

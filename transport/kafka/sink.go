@@ -47,11 +47,9 @@ func NewSink(url string, options SinkOptions) (_ *Sink, err error) {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	s.producers = broker.NewKeeper(s.cluster.Servers, func(link *broker.Link) (*producer, error) {
-		// Only the request for a topic's layout is repeated, each time at another broker.
 		client, err := s.cluster.client(link, kgo.RequiredAcks(kgo.AllISRAcks()), kgo.ProduceRequestTimeout(max(s.timeout, time.Second)),
-			kgo.RequestRetries(len(s.cluster.Addrs)+2), kgo.RetryBackoffFn(shortPause),
-			kgo.RequestTimeoutOverhead(broker.ConnectTimeout), kgo.BrokerMaxWriteBytes(1<<30))
-		return &producer{Client: client, known: map[string]*layout{}}, err
+			kgo.RequestRetries(0), kgo.RequestTimeoutOverhead(broker.ConnectTimeout), kgo.BrokerMaxWriteBytes(1<<30))
+		return &producer{Client: client, cluster: s.cluster, known: map[string]*layout{}}, err
 	})
 	return s, nil
 }

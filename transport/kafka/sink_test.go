@@ -270,7 +270,9 @@ func TestAnyBrokerOfTheListWillDo(t *testing.T) {
 	down := testenv.NewProxy(t, "kafka://"+k.ListenAddrs()[0])
 	down.Refuse()
 	p := newTopic(t, k.URL, 3)
-	testenv.Require(t, send(t, newSink(t, down.URL+","+k.ListenAddrs()[1], kafka.SinkOptions{}), p.name))
+	for range 20 { // The client starts anywhere.
+		testenv.Require(t, send(t, newSink(t, down.URL+","+k.ListenAddrs()[1], kafka.SinkOptions{}), p.name))
+	}
 }
 
 func TestEachSASLMechanism(t *testing.T) {

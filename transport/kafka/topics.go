@@ -46,7 +46,9 @@ type layout struct {
 	loaded  time.Time
 }
 
-func describeTopics(ctx context.Context, client *kgo.Client, names []string, create bool) (map[string]*layout, error) {
+// describeTopics asks one broker after another. The client by itself gives up at one that hangs up at once,
+// as a load balancer with no broker behind it does.
+func (c cluster) describeTopics(ctx context.Context, client *kgo.Client, names []string, create bool) (map[string]*layout, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = create
 	layouts := map[string]*layout{}
@@ -55,6 +57,9 @@ func describeTopics(ctx context.Context, client *kgo.Client, names []string, cre
 		layouts[name] = &layout{err: topicDown(name, kerr.UnknownTopicOrPartition)}
 	}
 	response, err := request.RequestWith(ctx, client)
+	for tries := len(c.Addrs) + len(client.DiscoveredBrokers()); err != nil && tries > 1 && ctx.Err() == nil; tries-- {
+		response, err = request.RequestWith(ctx, client)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -89,6 +94,7 @@ func topicDown(name string, err error) error {
 // A producer is a client and the layouts that it has learned.
 type producer struct {
 	*kgo.Client
+	cluster cluster
 
 	mu    sync.Mutex
 	known map[string]*layout
@@ -110,7 +116,7 @@ func (p *producer) layouts(ctx context.Context, names []string) (map[string]*lay
 		return layouts, nil
 	}
 	// As with Java's producer, the broker's own setting decides whether a missing topic is created.
-	loaded, err := describeTopics(ctx, p.Client, missing, true)
+	loaded, err := p.cluster.describeTopics(ctx, p.Client, missing, true)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.known) > maxLayouts {

@@ -200,23 +200,35 @@ func TestLostConfirmIsAnOutage(t *testing.T) {
 }
 
 // One node serves all of this, since each start takes seconds.
-func TestTLSCrashAndAlarm(t *testing.T) {
+func TestTLSClosedChannelCrashAndAlarm(t *testing.T) {
 	files := testenv.Certificates(t)
 	secure, err := testenv.FreeAddr()
 	testenv.Require(t, err)
 	server := testenv.OwnRabbitMQ(t, "listeners.ssl.1 = "+secure, "ssl_options.verify = verify_peer", "ssl_options.fail_if_no_peer_cert = true",
-		"ssl_options.cacertfile = "+files.CA, "ssl_options.certfile = "+files.Cert, "ssl_options.keyfile = "+files.Key)
+		"ssl_options.cacertfile = "+files.CA, "ssl_options.certfile = "+files.Cert, "ssl_options.keyfile = "+files.Key,
+		"max_message_size = 4096")
 	other := newQueue(t, server.URL, nil)
 	testenv.CheckAccess(t, files, testenv.RabbitMQPassword, other.name, func(access transport.Access) transport.Sink {
 		return newSink(t, "amqps://handoff@"+secure+"/"+url.PathEscape("/"), rabbitmq.SinkOptions{Access: access})
 	})
 
 	q, sink := newQueue(t, server.URL, nil), newSink(t, server.URL, rabbitmq.SinkOptions{})
+	// Under so low a limit the broker closes the channel in the middle of a batch.
+	mixed := testenv.Run(other.name, "", 40)
+	mixed[13].Payload, mixed[30].Payload = make([]byte, 5000), make([]byte, 5000)
+	for i, err := range testenv.Send(t.Context(), sink, mixed...) {
+		if i == 13 || i == 30 {
+			testenv.WantOutcome(t, err, retry.Rejected, "max_message_size")
+		} else {
+			testenv.Require(t, err)
+		}
+	}
+
 	events := testenv.Run(q.name, "", 200)
 	outcomes := testenv.Send(t.Context(), sink, events...)
 	testenv.Require(t, server.Kill())
 	testenv.WantOutage(t, send(t, sink, q.name), true)
-	testenv.Require(t, server.Configure("rabbitmq.conf", "disk_free_limit.absolute = 100000GB"))
+	testenv.Require(t, testenv.ConfigureRabbitMQ(server, "disk_free_limit.absolute = 100000GB"))
 	testenv.Require(t, server.Start())
 	q.Channel = openChannel(t, server.URL)
 	if n := testenv.WantPrefix(t, events, outcomes, q.events()); n != len(events) {
