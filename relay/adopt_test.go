@@ -217,7 +217,8 @@ func TestFailedMarkLeavesTheLogAloneAndShowsInStatus(t *testing.T) {
 	onEachDialect(t, func(r *rig) {
 		r.exec(`CREATE TABLE gate (status varchar(20) PRIMARY KEY)`)
 		r.exec(`INSERT INTO gate VALUES ('READY')`)
-		r.exec(`CREATE TABLE outbox_events (id int PRIMARY KEY, type varchar(20), payload text, status varchar(20), FOREIGN KEY (status) REFERENCES gate (status))`)
+		r.must(testenv.AsOwner(r, r.Database).Pool.Run(r.Context(), db.Statement{SQL: `CREATE TABLE outbox_events (id int PRIMARY KEY,
+			type varchar(20), payload text, status varchar(20), FOREIGN KEY (status) REFERENCES gate (status))`}))
 		r.exec(`INSERT INTO outbox_events VALUES (1, 'orders', 'x', 'READY')`)
 		if r.Dialect == db.SQLite {
 			r.exec(`CREATE TRIGGER quiet BEFORE UPDATE ON outbox_events WHEN new.status NOT IN (SELECT status FROM gate) BEGIN SELECT raise(IGNORE); END`)

@@ -39,6 +39,9 @@ func printStatus(in invocation, status admin.Status) {
 			notes = append(notes, r.Name+": "+r.Stuck)
 		}
 	}
+	for _, t := range status.Tables {
+		notes = append(notes, tableNote(t))
+	}
 	if status.Unrouted > 0 {
 		notes = append(notes, admin.Count(status.Unrouted, "event is", "events are")+` dead because no route takes their topic; see "handoff dead list"`)
 	}

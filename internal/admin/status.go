@@ -57,6 +57,8 @@ type Status struct {
 	Routes []RouteStatus `json:"routes"`
 	// Unrouted counts the dead events that no route took.
 	Unrouted int64 `json:"unrouted"`
+	// Tables are those that a relay has adopted.
+	Tables []TableStatus `json:"tables"`
 }
 
 // ReadStatus works from what is stored, which is at most a moment behind a running relay.
@@ -77,7 +79,8 @@ func ReadStatus(ctx context.Context, s *store.Store) (Status, error) {
 		}
 		status.Routes = append(status.Routes, r)
 	}
-	return status, nil
+	status.Tables, err = tableStatuses(ctx, s)
+	return status, err
 }
 
 func routeStatus(ctx context.Context, s *store.Store, route store.Route, parked store.Parked) (RouteStatus, error) {
@@ -106,10 +109,11 @@ func routeStatus(ctx context.Context, s *store.Store, route store.Route, parked 
 		r.Stuck = "no relay is running it; when last run, " + route.Trouble
 	case route.Owner == "" && waits:
 		r.Stuck = "no relay is running it"
-	case route.Owner != "" && route.Trouble != "":
-		r.Stuck = fmt.Sprintf("for %s, %s", Age(now.Sub(route.TroubleSince)), route.Trouble)
 	default:
 		r.Stuck, err = failing(ctx, s, route.Name, parked, now)
+		if route.Owner != "" && route.Trouble != "" {
+			r.Stuck = strings.TrimSuffix(fmt.Sprintf("for %s, %s; %s", Age(now.Sub(route.TroubleSince)), route.Trouble, r.Stuck), "; ")
+		}
 	}
 	return r, err
 }

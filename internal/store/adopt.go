@@ -106,7 +106,7 @@ func (a *Adoption) takeTurn(ctx context.Context) (tx db.Tx, mine bool, err error
 		tx, err = a.s.begin(ctx, db.Statement{SQL: `UPDATE handoff_log SET id = id WHERE FALSE`})
 		return tx, true, err
 	}
-	name := int64(hashOf("adopt "+a.Table.Name) >> 1) //nolint:gosec // 63 bits.
+	name := int64(hashOf("adopt "+a.Table.Name) >> 1)
 	lock := scanning(a.s.statement(`SELECT `+a.s.tryLock, name), &mine)
 	if a.s.unlock != "" {
 		lock.Undo = new(a.s.statement(a.s.unlock, name))
@@ -178,9 +178,9 @@ func (a *Adoption) selectHandle() fragment {
 
 // lock returns the handles of the rows that may be moved now, and adds the lanes of the others to held.
 func (a *Adoption) lock(ctx context.Context, tx db.Conn, rows []candidate, held map[int64]bool) ([]any, error) {
-	handles := make([]any, len(rows))
-	for i, row := range rows {
-		handles[i] = row.handle
+	handles := make([]any, 0, len(rows))
+	for _, row := range rows {
+		handles = append(handles, row.handle)
 	}
 	if len(rows) == 0 || a.sql.lockRows == "" {
 		return handles, nil

@@ -81,6 +81,9 @@ type refusal struct{ error }
 
 func (refusal) Is(target error) bool { return target == ErrRefused }
 
+// Refusal marks err as wrapping [ErrRefused].
+func Refusal(err error) error { return refusal{err} }
+
 func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
 
 // Routes returns all routes, by name.
@@ -98,7 +101,7 @@ func (s *Store) selectRoutes(routes *[]Route) db.Statement {
 	return eachRow(s.statement(`SELECT name, kind, topics, destination, paused,
 			CASE WHEN lease_until > ? THEN owner ELSE '' END, CASE WHEN successor_until > ? THEN successor ELSE '' END,
 			nudges, delivered, delivered_at, trouble, trouble_since
-		FROM handoff_routes ORDER BY name`, s.now, s.now),
+		FROM handoff_routes WHERE kind <> ? ORDER BY name`, s.now, s.now, tableKind),
 		func() {
 			r.DeliveredAt, r.TroubleSince = timeOf(deliveredAt), timeOf(troubleSince)
 			*routes = append(*routes, r)

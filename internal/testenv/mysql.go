@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/url"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -32,7 +33,8 @@ func StartMariaDB(fsync bool) (*Server, error) {
 			s.URL = "mysql://app@" + s.Addr + "/handoff"
 			host, port, _ := net.SplitHostPort(s.Addr)
 			accounts, err := s.write("accounts.sql", "CREATE DATABASE IF NOT EXISTS handoff;\nCREATE USER IF NOT EXISTS app@'%';\n"+
-				"GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, DROP ON `handoff%`.* TO app@'%';\n")
+				"GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, DROP ON `handoff%`.* TO app@'%';\n"+
+				"CREATE USER IF NOT EXISTS owner@'%';\nGRANT ALL ON `handoff%`.* TO owner@'%';\n")
 			args := append(common(s), "--bind-address="+host, "--port="+port, "--socket=socket", "--init-file="+accounts,
 				"--skip-name-resolve", "--max-connections=500", "--default-time-zone=+09:00")
 			if !fsync {
@@ -81,6 +83,15 @@ func CreateMySQLDatabase(ctx context.Context, serverURL string) (databaseURL str
 func MySQL(t testing.TB) string {
 	t.Helper()
 	return freshDatabase(t, sharedMySQL(t), CreateMySQLDatabase)
+}
+
+// AsOwner is d with an account that may also create indexes and triggers.
+func AsOwner(t testing.TB, d Database) Database {
+	t.Helper()
+	if rest, ok := strings.CutPrefix(d.URL, "mysql://app@"); ok {
+		return Open(t, "mysql://owner@"+rest)
+	}
+	return d
 }
 
 // OwnMariaDB starts a server for this test alone.
