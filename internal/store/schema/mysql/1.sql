@@ -100,3 +100,19 @@ CREATE TABLE IF NOT EXISTS handoff_claims (
     PRIMARY KEY (high, low),
     INDEX handoff_claims_expiry (expires_at)
 ) ENGINE = InnoDB;
+
+-- The requests of "handoff send", each under its claim. record is JSON that names its own format: all but the body.
+-- version changes with every write of it. pending is 1 while a flush has work to do.
+CREATE TABLE IF NOT EXISTS handoff_sends (
+    high        bigint NOT NULL,
+    low         bigint NOT NULL,
+    version     bigint NOT NULL,
+    created_at  bigint NOT NULL,
+    pending     bigint NOT NULL,
+    lease_until bigint NOT NULL,
+    owner       varbinary(64) NOT NULL,
+    record      longblob NOT NULL,
+    body        longblob,
+    PRIMARY KEY (high, low),
+    INDEX handoff_sends_age (created_at)
+) ENGINE = InnoDB;

@@ -91,3 +91,20 @@ CREATE TABLE handoff_claims (
 );
 
 CREATE INDEX handoff_claims_expiry ON handoff_claims (expires_at);
+
+-- The requests of "handoff send", each under its claim. record is JSON that names its own format: all but the body.
+-- version changes with every write of it. pending is 1 while a flush has work to do.
+CREATE TABLE handoff_sends (
+    high        bigint NOT NULL,
+    low         bigint NOT NULL,
+    version     bigint NOT NULL,
+    created_at  bigint NOT NULL,
+    pending     bigint NOT NULL,
+    lease_until bigint NOT NULL,
+    owner       text NOT NULL,
+    record      bytea NOT NULL,
+    body        bytea,
+    PRIMARY KEY (high, low)
+);
+
+CREATE INDEX handoff_sends_age ON handoff_sends (created_at);

@@ -96,3 +96,20 @@ CREATE TABLE handoff_claims (
 );
 
 CREATE INDEX handoff_claims_expiry ON handoff_claims (expires_at);
+
+-- The requests of "handoff send", each under its claim. record is JSON that names its own format: all but the body.
+-- version changes with every write of it. pending is 1 while a flush has work to do.
+CREATE TABLE handoff_sends (
+    high        integer NOT NULL,
+    low         integer NOT NULL,
+    version     integer NOT NULL,
+    created_at  integer NOT NULL,
+    pending     integer NOT NULL,
+    lease_until integer NOT NULL,
+    owner       text NOT NULL,
+    record      blob NOT NULL,
+    body        blob,
+    PRIMARY KEY (high, low)
+);
+
+CREATE INDEX handoff_sends_age ON handoff_sends (created_at);
