@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -165,7 +166,25 @@ func (s *Server) Kill() error { return s.do(func() error { return s.end(s.kind.k
 
 // Pause freezes the server's main process, whose connections stay open. PostgreSQL serves its
 // connections from other processes, so stall a [Proxy] there.
-func (s *Server) Pause() error { return s.do(func() error { return s.signal(sigStop) }) }
+func (s *Server) Pause() error {
+	return s.do(func() error {
+		err := s.signal(sigStop)
+		// On a busy machine, a thread can answer a request before the signal reaches it.
+		for deadline := time.Now().Add(patience); err == nil && s.stillRuns() && time.Now().Before(deadline); {
+			time.Sleep(time.Millisecond)
+		}
+		return err
+	})
+}
+
+// stillRuns reports whether Linux shows a thread of the server that is not stopped.
+func (s *Server) stillRuns() bool {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", s.process.Pid))
+	return slices.ContainsFunc(threads, func(path string) bool {
+		stat, err := os.ReadFile(path) //nolint:gosec // It is the kernel's.
+		return err == nil && !bytes.Contains(stat, []byte(") T "))
+	})
+}
 
 // Resume undoes Pause.
 func (s *Server) Resume() error { return s.do(func() error { return s.signal(sigCont) }) }

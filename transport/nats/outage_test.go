@@ -17,23 +17,15 @@ import (
 
 	"github.com/handoff/handoff/internal/testenv"
 	"github.com/handoff/handoff/retry"
+	"github.com/handoff/handoff/transport"
 	"github.com/handoff/handoff/transport/nats"
 )
-
-// wantOutage also checks whether the whole destination is blamed, or only the topic.
-func wantOutage(t *testing.T, err error, unreachable bool, phrases ...string) {
-	t.Helper()
-	testenv.WantOutcome(t, err, retry.Outage, phrases...)
-	if errors.Is(err, retry.ErrUnreachable) != unreachable {
-		t.Errorf("%v: unreachable = %v", err, !unreachable)
-	}
-}
 
 func TestMissingStreamHoldsOnlyItsTopicAndIsNotResent(t *testing.T) {
 	s := newStream(t, testenv.NATS(t), jetstream.StreamConfig{})
 	sink, missing := newSink(t, s.url, nats.SinkOptions{}), testenv.Name()
 	outcomes := testenv.Send(t.Context(), sink, testenv.Event(missing), testenv.Event(s.name))
-	wantOutage(t, outcomes[0], false, missing, "create one")
+	testenv.WantOutage(t, outcomes[0], false, missing, "create one")
 	testenv.Require(t, outcomes[1])
 
 	created := newStream(t, s.url, jetstream.StreamConfig{Name: missing})
@@ -45,7 +37,7 @@ func TestFullStreamIsAnOutageAndTheResendIsStored(t *testing.T) {
 	s := newStream(t, testenv.NATS(t), jetstream.StreamConfig{MaxMsgs: 1, Discard: jetstream.DiscardNew})
 	sink, e := newSink(t, s.url, nats.SinkOptions{}), testenv.Event(s.name)
 	testenv.Require(t, send(t, sink, s.name))
-	wantOutage(t, testenv.Send(t.Context(), sink, e)[0], false, s.name, "make room")
+	testenv.WantOutage(t, testenv.Send(t.Context(), sink, e)[0], false, s.name, "make room")
 	testenv.Require(t, s.open().Purge(t.Context()))
 	testenv.Require(t, testenv.Send(t.Context(), sink, e)[0])
 	s.wantCount(1)
@@ -61,7 +53,7 @@ func TestOnlyJetStreamConfirms(t *testing.T) {
 		return subject
 	}
 	silent := subscribe(func(*client.Msg) {})
-	wantOutage(t, send(t, newSink(t, url, nats.SinkOptions{Timeout: time.Second}), silent), false, "did not acknowledge")
+	testenv.WantOutage(t, send(t, newSink(t, url, nats.SinkOptions{Timeout: time.Second}), silent), false, "did not acknowledge")
 
 	sink := newSink(t, url, nats.SinkOptions{})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second) // The route's deadline may come first.
@@ -69,7 +61,7 @@ func TestOnlyJetStreamConfirms(t *testing.T) {
 	testenv.WantOutcome(t, testenv.Send(ctx, sink, testenv.Event(silent))[0], retry.Outage)
 
 	for _, answer := range []string{"", "ok", "{}", `{"seq":1}`, `{"stream":"s","seq":0,"duplicate":true}`, `{"stream":"s","seq":0}`} {
-		wantOutage(t, send(t, sink, subscribe(func(m *client.Msg) { _ = m.Respond([]byte(answer)) })), false)
+		testenv.WantOutage(t, send(t, sink, subscribe(func(m *client.Msg) { _ = m.Respond([]byte(answer)) })), false)
 	}
 }
 
@@ -83,7 +75,7 @@ func TestLostConnectionFailsWhatIsPendingAndTheResendIsNoDuplicate(t *testing.T)
 	go func() { outcome <- testenv.Send(t.Context(), sink, e)[0] }()
 	testenv.Eventually(t, "the stream to store the event", func() bool { return len(s.messages()) == 2 })
 	proxy.Cut()
-	wantOutage(t, <-outcome, true, "lost the connection")
+	testenv.WantOutage(t, <-outcome, true, "lost the connection")
 	proxy.Resume()
 	testenv.Require(t, testenv.Send(t.Context(), sink, e)[0])
 	s.wantCount(2)
@@ -95,24 +87,24 @@ func TestSinkOutlastsALongOutageAndBuffersNothing(t *testing.T) {
 	testenv.Require(t, server.Stop())
 	sink := newSink(t, s.url, nats.SinkOptions{})
 	for range 100 { // The client by itself gives up after 60.
-		wantOutage(t, send(t, sink, s.name), true, "connection refused")
+		testenv.WantOutage(t, send(t, sink, s.name), true, "connection refused")
 	}
 	testenv.Require(t, server.Start())
 	testenv.Require(t, send(t, sink, s.name))
 	s.wantCount(1)
 	testenv.Require(t, sink.Close())
-	wantOutage(t, send(t, sink, s.name), true, "closed")
+	testenv.WantOutage(t, send(t, sink, s.name), true, "closed")
 }
 
 func TestAnyServerOfTheListWillDo(t *testing.T) {
 	server := testenv.OwnNATS(t, `authorization { token: "to,ken", timeout: 60 }`)
 	down := testenv.NewProxy(t, server.URL)
 	down.Refuse()
-	s := newStream(t, withUser(server.URL, "to%2Cken"), jetstream.StreamConfig{})
-	sink := newSink(t, withUser(down.URL, "to%2Cken")+", "+server.Addr, nats.SinkOptions{})
+	s := newStream(t, testenv.WithUser(server.URL, "to%2Cken"), jetstream.StreamConfig{})
+	sink := newSink(t, testenv.WithUser(down.URL, "to%2Cken")+", "+server.Addr, nats.SinkOptions{})
 	testenv.Require(t, send(t, sink, s.name))
-	if other := newSink(t, server.URL+","+down.URL, nats.SinkOptions{}); other.Destination() != sink.Destination() {
-		t.Errorf("the same servers are %q and %q", other.Destination(), sink.Destination())
+	if other := newSink(t, down.URL, nats.SinkOptions{}); other.Destination() != sink.Destination() {
+		t.Errorf("a further server and a token turn %q into %q", other.Destination(), sink.Destination())
 	}
 }
 
@@ -122,21 +114,37 @@ func TestCredentialsAndPermissionsAreOutages(t *testing.T) {
 		{user: narrow, password: pw, permissions: {publish: "orders"}}
 		{user: deaf, password: pw, permissions: {subscribe: {deny: ">"}}}
 	]}`)
-	s := newStream(t, withUser(server.URL, "admin:pw"), jetstream.StreamConfig{Name: "orders"})
+	s := newStream(t, testenv.WithUser(server.URL, "admin:pw"), jetstream.StreamConfig{Name: "orders"})
 	as := func(user string) *nats.Sink {
-		return newSink(t, withUser(server.URL, user), nats.SinkOptions{Timeout: time.Hour})
+		return newSink(t, testenv.WithUser(server.URL, user), nats.SinkOptions{Timeout: time.Hour})
 	}
 	err := send(t, as("admin:hunter2"), "orders")
-	wantOutage(t, err, true, "Authorization Violation", "credentials")
+	testenv.WantOutage(t, err, true, "Authorization Violation", "credentials")
 	if strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("the error holds the password: %v", err)
 	}
-	wantOutage(t, send(t, as("deaf:pw"), "orders"), false, "_INBOX.>")
+	testenv.WantOutage(t, send(t, as("deaf:pw"), "orders"), false, "_INBOX.>")
 
 	outcomes := testenv.Send(t.Context(), as("narrow:pw"), testenv.Event("orders.비밀"), testenv.Event("orders"))
-	wantOutage(t, outcomes[0], false, `may not publish to subject "orders.비밀"`)
+	testenv.WantOutage(t, outcomes[0], false, `may not publish to subject "orders.비밀"`)
 	testenv.Require(t, outcomes[1])
 	s.wantCount(1)
+}
+
+func TestTLSAndRotation(t *testing.T) {
+	files := testenv.Certificates(t)
+	server := testenv.OwnNATS(t, `authorization { user: relay, password: pw, timeout: 60 }`,
+		fmt.Sprintf("tls { ca_file: %q, cert_file: %q, key_file: %q, verify: true, timeout: 60 }", files.CA, files.Cert, files.Key))
+	conn, err := client.Connect(testenv.WithUser(server.URL, "relay:pw"), client.Secure(testenv.ClientTLS(t, files)))
+	testenv.Require(t, err)
+	defer conn.Close()
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(time.Minute))
+	testenv.Require(t, err)
+	_, err = js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders"})
+	testenv.Require(t, err)
+	testenv.CheckAccess(t, files, "pw", "orders", func(access transport.Access) transport.Sink {
+		return newSink(t, "tls://relay@"+server.Addr, nats.SinkOptions{Access: access})
+	})
 }
 
 func TestCredentialsFileSignsTheConnection(t *testing.T) {
@@ -157,9 +165,9 @@ func TestCredentialsFileSignsTheConnection(t *testing.T) {
 			"-----BEGIN USER NKEY SEED-----\r\n%s\r\n------END USER NKEY SEED------\r\n",
 		account.issue(t, user, `"type":"user",`+unlimited), seed), 0o600))
 
-	wantOutage(t, send(t, newSink(t, server.URL, nats.SinkOptions{}), "orders"), true, "Authorization Violation")
+	testenv.WantOutage(t, send(t, newSink(t, server.URL, nats.SinkOptions{}), "orders"), true, "Authorization Violation")
 	// Only a user who is let in learns that there is no stream.
-	wantOutage(t, send(t, newSink(t, server.URL, nats.SinkOptions{CredentialsFile: path}), "orders"), false, "no JetStream stream")
+	testenv.WantOutage(t, send(t, newSink(t, server.URL, nats.SinkOptions{CredentialsFile: path}), "orders"), false, "no JetStream stream")
 }
 
 type key struct {

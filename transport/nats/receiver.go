@@ -3,16 +3,15 @@ package nats
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	client "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/handoff/handoff/internal/broker"
 	"github.com/handoff/handoff/internal/cloudevents"
 	"github.com/handoff/handoff/transport"
 )
@@ -22,9 +21,10 @@ const (
 	maxUnacknowledged = 20000
 	ackWait           = time.Minute
 	// These bound one request for messages, which the client holds until the inbox takes them.
-	pullMessages = 1024
-	pullBytes    = 4 << 20
-	heartbeat    = 5 * time.Second
+	pullMessages   = 1024
+	pullBytes      = 4 << 20
+	heartbeat      = 5 * time.Second
+	requestTimeout = 10 * time.Second
 )
 
 // ReceiverOptions configure a [Receiver].
@@ -41,15 +41,14 @@ type ReceiverOptions struct {
 	Describe func(e *transport.Event)
 	// CredentialsFile is the path of a .creds file. It is read for each new connection.
 	CredentialsFile string
-	// TLS requires TLS, and sets private certificate authorities or a client certificate.
-	TLS *tls.Config
+	// Access is as in [SinkOptions].
+	Access transport.Access
 }
 
 // A Receiver reads a stream through a durable pull consumer. It implements [transport.Receiver].
 type Receiver struct {
-	options  ReceiverOptions
-	servers  servers
-	security []client.Option
+	options ReceiverOptions
+	servers servers
 }
 
 // NewReceiver returns a receiver for a URL as [NewSink] takes it. It connects when a consumer runs it.
@@ -60,10 +59,7 @@ func NewReceiver(url string, options ReceiverOptions) (*Receiver, error) {
 	}
 	r := &Receiver{options: options}
 	var err error
-	if r.servers, err = parseServers(url); err == nil {
-		r.security, err = security(options.CredentialsFile, options.TLS)
-	}
-	if err != nil {
+	if r.servers, err = parseServers(url, options.Access, options.CredentialsFile); err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
 	return r, nil
@@ -73,30 +69,18 @@ func NewReceiver(url string, options ReceiverOptions) (*Receiver, error) {
 func (*Receiver) Exclusive() bool { return true }
 
 // Source implements [transport.Receiver].
-func (r *Receiver) Source() string { return r.servers.redacted + " stream " + r.options.Stream }
+func (r *Receiver) Source() string { return r.servers.Destination() + " stream " + r.options.Stream }
 
 // Receive implements [transport.Receiver].
 func (r *Receiver) Receive(ctx context.Context, intake transport.Intake) error {
-	c := newConnection(r.servers)
-	var connected sync.WaitGroup
-	defer connected.Wait()
-	defer c.end(nil)
-	connected.Go(func() { c.run(append([]client.Option{client.FlusherTimeout(defaultTimeout)}, r.security...)) })
-
-	// The connection outlives ctx, for the last acknowledgements.
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(c.ctx, func() { cancel(context.Cause(c.ctx)) })()
-	select {
-	case <-c.ready:
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	p := &pull{ReceiverOptions: r.options, reception: broker.Reception{Intake: intake, Describe: r.options.Describe}}
+	dial := func(link *broker.Link) (*client.Conn, error) {
+		return r.servers.dial(link, requestTimeout, func(err error) { _ = link.Lose(err) })
 	}
-	p := &pull{ReceiverOptions: r.options, intake: intake, conn: c.conn}
-	err := p.run(ctx)
-	p.taken.Wait()
-	_ = c.conn.FlushTimeout(time.Second) // An acknowledgement that is lost costs a repeat.
-	return cmp.Or(context.Cause(ctx), err)
+	return broker.Receive(ctx, r.servers.Servers, &p.reception, dial, func(ctx context.Context, conn *client.Conn) error {
+		p.conn, p.reception.Finish = conn, func(context.Context) { _ = conn.FlushTimeout(time.Second) }
+		return p.run(ctx)
+	})
 }
 
 // A pull is one call of Receive.
@@ -106,10 +90,9 @@ func (r *Receiver) Receive(ctx context.Context, intake transport.Intake) error {
 // are acknowledged when they come again, as duplicates.
 type pull struct {
 	ReceiverOptions
-	intake transport.Intake
-	conn   *client.Conn
-	stream jetstream.Stream
-	taken  sync.WaitGroup
+	reception broker.Reception
+	conn      *client.Conn
+	stream    jetstream.Stream
 
 	// through is the stream's sequence number up to which every message is acknowledged or has been taken.
 	through uint64
@@ -151,7 +134,7 @@ func (p *pull) run(ctx context.Context) error {
 }
 
 func (p *pull) open(ctx context.Context) (jetstream.Consumer, error) {
-	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	js, err := jetstream.New(p.conn)
 	if err == nil {
@@ -160,7 +143,7 @@ func (p *pull) open(ctx context.Context) (jetstream.Consumer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the JetStream stream %q: %w; create it, or check its name and the user's permissions", p.Stream, err)
 	}
-	name := cmp.Or(p.Durable, strings.ReplaceAll(p.intake.Consumer, ".", "~"))
+	name := cmp.Or(p.Durable, strings.ReplaceAll(p.reception.Consumer, ".", "~"))
 	consumer, err := p.stream.Consumer(ctx, name)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		consumer, err = p.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
@@ -199,17 +182,13 @@ func (p *pull) deliver(ctx context.Context, m jetstream.Msg) error {
 		p.through, p.missed = seq, p.missed && meta.NumDelivered > 1
 	}
 	return p.take(ctx, &jetstream.RawStreamMsg{Subject: m.Subject(), Sequence: seq, Header: m.Headers(), Data: m.Data(), Time: meta.Timestamp},
-		func(err error) {
-			if err == nil {
-				_ = m.Ack()
-			}
-		})
+		func() { _ = m.Ack() })
 }
 
 // catchUp takes the consumer's messages after through and up to last from the stream.
 func (p *pull) catchUp(ctx context.Context, last uint64) error {
 	for p.through < last {
-		get, cancel := context.WithTimeout(ctx, defaultTimeout)
+		get, cancel := context.WithTimeout(ctx, requestTimeout)
 		m, err := p.stream.GetMsg(get, p.through+1, jetstream.WithGetMsgSubject(cmp.Or(p.Subject, ">")))
 		cancel()
 		if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && m.Sequence > last {
@@ -218,7 +197,7 @@ func (p *pull) catchUp(ctx context.Context, last uint64) error {
 		if err != nil {
 			return fmt.Errorf("reading unacknowledged messages from stream %q: %w", p.Stream, err)
 		}
-		if err := p.take(ctx, m, func(error) {}); err != nil {
+		if err := p.take(ctx, m, func() {}); err != nil {
 			return err
 		}
 		p.through = m.Sequence
@@ -227,36 +206,11 @@ func (p *pull) catchUp(ctx context.Context, last uint64) error {
 	return nil
 }
 
-func (p *pull) take(ctx context.Context, m *jetstream.RawStreamMsg, done func(error)) error {
+func (p *pull) take(ctx context.Context, m *jetstream.RawStreamMsg, acknowledge func()) error {
 	e, _ := cloudevents.Decode(m.Header, m.Data, func(name string) bool { return strings.HasPrefix(name, "nats-") })
 	if e.ID = cmp.Or(e.ID, m.Header.Get(client.MsgIdHdr)); e.ID == "" {
 		// The time tells the message from one of the same number in a stream that was made anew.
 		e.ID = fmt.Sprintf("%s:%d:%d", p.Stream, m.Sequence, m.Time.UnixMicro())
 	}
-	if e.Topic = cmp.Or(e.Topic, m.Subject); e.Time.IsZero() {
-		e.Time = m.Time
-	}
-	fault := p.describe(&e)
-	p.taken.Add(1)
-	err := p.intake.Take(ctx, transport.Message{Event: e, Fault: fault, Done: func(err error) {
-		done(err)
-		p.taken.Done()
-	}})
-	if err != nil {
-		p.taken.Done()
-	}
-	return err
-}
-
-// describe survives a panic, or one message would crash every process that takes over.
-func (p *pull) describe(e *transport.Event) (fault error) {
-	defer func() {
-		if reason := recover(); reason != nil {
-			fault = fmt.Errorf("the receiver's Describe panicked: %v", reason)
-		}
-	}()
-	if p.Describe != nil {
-		p.Describe(e)
-	}
-	return nil
+	return p.reception.Pass(ctx, e, m.Subject, m.Time, acknowledge)
 }

@@ -32,7 +32,7 @@ func TestReceiverSuite(t *testing.T) {
 
 func receiverFixture(t *testing.T, retention jetstream.RetentionPolicy) handofftest.ReceiverFixture {
 	server := testenv.OwnNATS(t, "max_payload: 2MB", `authorization { user: inbox, password: "hunter2secret", timeout: 60 }`)
-	url := withUser(server.URL, "inbox:hunter2secret")
+	url := testenv.WithUser(server.URL, "inbox:hunter2secret")
 	s, js := newStream(t, url, jetstream.StreamConfig{Retention: retention}), connect(t, url)
 	return handofftest.ReceiverFixture{
 		Open:    func() transport.Receiver { return newReceiver(t, url, nats.ReceiverOptions{Stream: s.name}) },

@@ -1,63 +1,86 @@
 package nats
 
 import (
-	"crypto/tls"
+	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
-	"slices"
+	"net"
 	"strings"
+	"time"
 
 	client "github.com/nats-io/nats.go"
 
-	"github.com/handoff/handoff/internal/redact"
+	"github.com/handoff/handoff/internal/broker"
+	"github.com/handoff/handoff/transport"
 )
 
-// servers are the members of one cluster, as lists between commas.
-type servers struct{ urls, redacted string }
+// pingInterval finds a connection that went silent within three intervals.
+const pingInterval = 5 * time.Second
 
-// errURL quotes nothing, since a password may be anywhere in a URL that does not parse.
-var errURL = errors.New("the URL is not of the form nats://[user:password@]host[:port][,host[:port]…]; " +
-	"percent-encode special characters in a password, and set subjects in the options")
+var syntax = broker.Syntax{Scheme: "nats", SecureScheme: "tls", Port: "4222", SecurePort: "4222"}
 
-// parseServers gives a server without a scheme the scheme and credentials of the one before it.
-func parseServers(list string) (servers, error) {
-	var urls, redacted []string
-	var previous *url.URL
-	for part := range strings.SplitSeq(list, ",") {
-		part = strings.TrimSpace(part)
-		if previous != nil && !strings.ContainsAny(part, "/@") {
-			part = (&url.URL{Scheme: previous.Scheme, User: previous.User, Host: part}).String()
-		}
-		u, err := url.Parse(part)
-		if err != nil || u.Scheme != "nats" && u.Scheme != "tls" || u.Hostname() == "" ||
-			len(u.Path) > 1 || u.RawQuery != "" || u.Fragment != "" {
-			return servers{}, errURL
-		}
-		// The client splits at commas too, and String leaves those of a password bare.
-		urls = append(urls, strings.ReplaceAll(u.String(), ",", "%2C"))
-		redacted, previous = append(redacted, redact.URL(u)), u
-	}
-	slices.Sort(redacted) // The order of the servers does not make another destination.
-	return servers{strings.Join(urls, ","), strings.Join(redacted, ",")}, nil
+// servers are the members of one cluster, and the options that every connection to them has.
+type servers struct {
+	*broker.Servers
+	options []client.Option
 }
 
-func security(credentialsFile string, config *tls.Config) ([]client.Option, error) {
-	var options []client.Option
-	if config != nil {
-		options = append(options, client.Secure(config.Clone()))
+func parseServers(url string, access transport.Access, credentialsFile string) (s servers, err error) {
+	if s.Servers, err = syntax.Parse(url, access); err != nil || credentialsFile == "" {
+		return s, err
 	}
-	if credentialsFile != "" {
-		credentials := client.UserCredentials(credentialsFile)
-		var probe client.Options
-		err := credentials(&probe)
-		if err == nil {
-			_, err = probe.SignatureCB([]byte("probe"))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("the credentials file cannot be used: %w", err)
-		}
-		options = append(options, credentials)
+	credentials := client.UserCredentials(credentialsFile)
+	var probe client.Options
+	if err = credentials(&probe); err == nil {
+		_, err = probe.SignatureCB([]byte("probe"))
 	}
-	return options, nil
+	if err != nil {
+		return s, fmt.Errorf("the credentials file cannot be used: %w", err)
+	}
+	s.options = append(s.options, credentials)
+	return s, nil
+}
+
+// dial connects to any of the servers, and loses the link with the connection. complain takes what the server
+// says outside any reply.
+func (s servers) dial(link *broker.Link, writeTimeout time.Duration, complain func(error)) (*client.Conn, error) {
+	user, password, err := s.Login()
+	if err != nil {
+		return nil, err
+	}
+	login := client.UserInfo(user, password)
+	if user == "" || password == "" {
+		login = client.Token(user + password)
+	}
+	d := &dialer{link: link}
+	options := append([]client.Option{
+		login, client.Name("handoff"), client.NoReconnect(), client.ReconnectOnFlusherError(), client.FlusherTimeout(writeTimeout),
+		client.SetCustomDialer(d), client.SkipHostLookup(), client.Timeout(broker.ConnectTimeout),
+		client.PingInterval(pingInterval), client.SkipSubjectValidation(),
+		client.ErrorHandler(func(_ *client.Conn, _ *client.Subscription, err error) { complain(err) }),
+		client.ClosedHandler(func(conn *client.Conn) { _ = link.Lose(cmp.Or(conn.LastError(), client.ErrConnectionClosed)) }),
+	}, s.options...)
+	if s.TLS != nil {
+		options = append(options, client.Secure(s.TLS.Clone()))
+	}
+	conn, err := client.Connect(strings.Join(s.Addrs, ","), options...)
+	if errors.Is(err, client.ErrNoServers) {
+		err = cmp.Or(d.err, err)
+	}
+	if err == nil {
+		link.Defer(conn.Close)
+	}
+	return conn, err
+}
+
+// A dialer keeps its last error, which the client turns into "no servers available".
+type dialer struct {
+	link *broker.Link
+	err  error
+}
+
+func (d *dialer) Dial(_, addr string) (net.Conn, error) {
+	conn, err := d.link.DialTCP(d.link, addr)
+	d.err = cmp.Or(err, d.err)
+	return conn, err
 }

@@ -2,24 +2,17 @@
 package nats
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	client "github.com/nats-io/nats.go"
 
+	"github.com/handoff/handoff/internal/broker"
 	"github.com/handoff/handoff/internal/template"
 	"github.com/handoff/handoff/retry"
 	"github.com/handoff/handoff/transport"
-)
-
-const (
-	defaultTimeout = 10 * time.Second
-	// stuckAfter is how long a write may outlast its context before the connection is closed to end it.
-	stuckAfter = 250 * time.Millisecond
 )
 
 // SinkOptions configure a [Sink]. With the zero value an event's subject is its topic.
@@ -37,35 +30,26 @@ type SinkOptions struct {
 // A Sink publishes events to JetStream, and confirms each once a stream has acknowledged it.
 // It creates no streams. It implements [transport.Sink].
 type Sink struct {
-	servers servers
-	mapping *template.Mapping
-	options []client.Option
-	timeout time.Duration
-	work    sync.WaitGroup
-
-	mu      sync.Mutex
-	current *connection
-	closed  bool
+	servers     servers
+	mapping     *template.Mapping
+	timeout     time.Duration
+	connections *broker.Keeper[*connection]
 }
 
-// NewSink returns a sink for nats://[user:password@ or token@]host[:port], or tls://…, or several of
-// them between commas. It connects when it first sends, and again whenever the connection is lost.
-func NewSink(url string, options SinkOptions) (*Sink, error) {
-	if options.Timeout < 0 {
-		return nil, errors.New("nats: the timeout cannot be negative")
+// NewSink returns a sink for nats://[user:password@ or token@]host[:port][,host[:port]…], or tls://… to require TLS.
+// It connects when it first sends, and again whenever the connection is lost.
+func NewSink(url string, options SinkOptions) (_ *Sink, err error) {
+	s := new(Sink)
+	if s.servers, err = parseServers(url, options.Access, options.CredentialsFile); err == nil {
+		s.mapping, err = template.Compile(options.Mapping, rules)
 	}
-	s := &Sink{timeout: cmp.Or(options.Timeout, defaultTimeout)}
-	var err error
-	if s.servers, err = parseServers(url); err != nil {
+	if err == nil {
+		s.timeout, err = broker.Timeout(options.Timeout)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
-	if s.mapping, err = template.Compile(options.Mapping, rules); err != nil {
-		return nil, fmt.Errorf("nats: %w", err)
-	}
-	if s.options, err = security(options.CredentialsFile, options.Access.TLS); err != nil {
-		return nil, fmt.Errorf("nats: %w", err)
-	}
-	s.options = append(s.options, client.FlusherTimeout(s.timeout))
+	s.connections = broker.NewKeeper(s.servers.Servers, s.connect)
 	return s, nil
 }
 
@@ -73,19 +57,11 @@ func NewSink(url string, options SinkOptions) (*Sink, error) {
 func (*Sink) Limits() transport.Limits { return transport.Limits{Sends: 16, Events: 256, PerKey: 1} }
 
 // Destination implements [transport.Sink].
-func (s *Sink) Destination() string { return s.servers.redacted }
-
-var errClosed = retry.Unreachable(errors.New("the NATS sink is closed"))
+func (s *Sink) Destination() string { return s.servers.Destination() }
 
 // Close closes the connection. What is not yet acknowledged fails.
 func (s *Sink) Close() error {
-	s.mu.Lock()
-	s.closed = true
-	if s.current != nil {
-		s.current.end(errClosed)
-	}
-	s.mu.Unlock()
-	s.work.Wait()
+	s.connections.Close()
 	return nil
 }
 
@@ -95,70 +71,26 @@ func (s *Sink) Send(ctx context.Context, batch transport.Batch) {
 		return
 	}
 	f := newFlight(batch, s.mapping)
-	c, err := s.connect(ctx)
+	c, link, err := s.connections.Get(ctx)
 	if err != nil {
 		f.failRest(func(string) error { return err })
 		return
 	}
 	defer c.track(f)()
-	s.publish(ctx, c, f)
+	c.publish(ctx, f)
 
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	select {
 	case <-f.done:
 	case <-ctx.Done():
-	case <-c.ctx.Done():
+	case <-link.Done():
 	}
-	f.failRest(func(subject string) error {
-		switch {
-		case errors.Is(ctx.Err(), context.Canceled):
-			return ctx.Err()
-		case c.ctx.Err() != nil:
-			return context.Cause(c.ctx)
-		}
-		// Whichever deadline has passed, the silence is not the event's fault.
-		return retry.Down(fmt.Errorf(
-			"JetStream did not acknowledge subject %q: %w; check that a stream takes it and that the server is healthy", subject, ctx.Err()))
-	})
+	f.failRest(func(subject string) error { return link.Unanswered(ctx, subject) })
 }
 
-// connect returns the open connection. Concurrent sends share one attempt to make it.
-func (s *Sink) connect(ctx context.Context) (*connection, error) {
-	s.mu.Lock()
-	if s.closed {
-		s.mu.Unlock()
-		return nil, errClosed
-	}
-	c := s.current
-	if c == nil || c.ctx.Err() != nil {
-		c = newConnection(s.servers)
-		s.current = c
-		s.work.Go(func() { c.run(s.options) })
-	}
-	s.mu.Unlock()
-	select {
-	case <-c.ready:
-		return c, nil
-	case <-c.ctx.Done():
-		return nil, context.Cause(c.ctx)
-	case <-ctx.Done():
-		return nil, retry.Unreachable(fmt.Errorf("still connecting to %s: %w", s.servers.redacted, ctx.Err()))
-	}
-}
-
-func (s *Sink) publish(ctx context.Context, c *connection, f *flight) {
-	// A write to a server that has stopped reading ignores the context.
-	written := make(chan struct{})
-	defer close(written)
-	defer context.AfterFunc(ctx, func() {
-		select {
-		case <-written:
-		case <-time.After(stuckAfter):
-			c.lose(errors.New("the server has stopped reading"))
-		}
-	})()
-
+func (c *connection) publish(ctx context.Context, f *flight) {
+	defer c.link.Guard(ctx)()
 	m := messages.Get().(*message)
 	defer m.release()
 	for i, e := range f.batch.Events {
@@ -174,7 +106,7 @@ func (s *Sink) publish(ctx context.Context, c *connection, f *flight) {
 				"the payload of %d bytes and its headers are over the NATS server's limit of %d; raise its max_payload",
 				len(e.Payload), c.conn.MaxPayload())))
 		} else if err != nil {
-			c.lose(err)
+			_ = c.link.Lose(err)
 			return
 		}
 	}

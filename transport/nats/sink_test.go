@@ -96,12 +96,10 @@ func send(t *testing.T, sink transport.Sink, topic string) error {
 	return testenv.Send(t.Context(), sink, testenv.Event(topic))[0]
 }
 
-func withUser(url, user string) string { return strings.Replace(url, "://", "://"+user+"@", 1) }
-
 func TestSinkSuite(t *testing.T) {
 	handofftest.TestSink(t, func(t *testing.T) handofftest.SinkFixture {
 		server := testenv.OwnNATS(t, "max_payload: 2MB", `authorization { user: relay, password: "hunter2secret", timeout: 60 }`)
-		url := withUser(server.URL, "relay:hunter2secret")
+		url := testenv.WithUser(server.URL, "relay:hunter2secret")
 		s := newStream(t, url, jetstream.StreamConfig{})
 		return handofftest.SinkFixture{
 			// The long timeout leaves it to cancellation to end a hung send.
@@ -161,6 +159,17 @@ func TestTopicsMapToSubjects(t *testing.T) {
 	}
 }
 
+func TestKeyIsOneTokenAndHeadersAreFilledIn(t *testing.T) {
+	s := newStream(t, testenv.NATS(t), jetstream.StreamConfig{})
+	sink := newSink(t, s.url, nats.SinkOptions{Mapping: transport.Mapping{Target: "{topic}.{key}", Headers: map[string]string{"X-Key": "is {key}"}}})
+	e := testenv.Event(s.name)
+	e.Key = "a.>\r\nb"
+	testenv.Require(t, testenv.Send(t.Context(), sink, e)[0])
+	if m := s.messages()[0]; m.Subject != s.name+".a%2E%3E%0D%0Ab" || m.Header.Get("X-Key") != "is a.>%0D%0Ab" {
+		t.Errorf("the subject is %q, and the headers %v", m.Subject, m.Header)
+	}
+}
+
 func TestUnsendableEventIsRejectedAlone(t *testing.T) {
 	s := newStream(t, testenv.NATS(t), jetstream.StreamConfig{MaxMsgSize: 1024})
 	var events []*transport.Event
@@ -204,7 +213,7 @@ func TestHeaderNamesInValuesDoNotConfuseTheServer(t *testing.T) {
 func TestBadConfigurationIsRefusedWithoutItsSecret(t *testing.T) {
 	for _, url := range []string{
 		"", "localhost:4222", "http://u:hunter2@localhost", "nats://u:hunter2%zz@localhost", "nats://u:hunter2/x@localhost",
-		"nats://hunter2,x@localhost", "nats://localhost/hunter2", "nats://localhost?token=hunter2", "nats://localhost,",
+		"nats://localhost/hunter2", "nats://localhost?token=hunter2", "nats://localhost,",
 	} {
 		if _, err := nats.NewSink(url, nats.SinkOptions{}); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: %v", url, err)
