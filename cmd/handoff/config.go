@@ -8,6 +8,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -16,11 +17,28 @@ import (
 // A config is handoff.yaml.
 type config struct {
 	DB          expanded      `yaml:"db"`
+	Source      expanded      `yaml:"source"`
+	CDCDB       expanded      `yaml:"cdc_db"`
 	Retention   duration      `yaml:"retention"`
 	MaxPayload  size          `yaml:"max_payload"`
 	Lease       duration      `yaml:"lease"`
 	StopTimeout duration      `yaml:"stop_timeout"`
 	Routes      []routeConfig `yaml:"routes"`
+	Adopt       []tableConfig `yaml:"adopt"`
+
+	// dbAsWritten is DB with its references, whose files may come to hold another password.
+	dbAsWritten secret
+}
+
+func (c *config) UnmarshalYAML(node *yaml.Node) error {
+	type plain config
+	var written struct{ DB secret }
+	if err := node.Decode((*plain)(c)); err != nil {
+		return err
+	}
+	err := node.Decode(&written)
+	c.dbAsWritten = written.DB
+	return err
 }
 
 type routeConfig struct {
@@ -35,6 +53,7 @@ type routeConfig struct {
 		Max     duration `yaml:"max"`
 	} `yaml:"backoff"`
 
+	Preset  expanded          `yaml:"preset"`
 	Target  expanded          `yaml:"target"`
 	Targets mapping           `yaml:"targets"`
 	Headers map[string]secret `yaml:"headers"`
@@ -73,13 +92,20 @@ func readSmallFile(path string) ([]byte, error) {
 	return data, err
 }
 
+// plainer adds the usual causes to the parser's messages.
+var plainer = strings.NewReplacer("yaml: ", "", "unmarshal errors:", "",
+	"cannot start any token", "cannot start any token; indent with spaces, not tabs, and put no backticks around the file",
+	"not allowed in this context", "not allowed in this context; check the indentation and the plain space after each colon, here and in the line before",
+	"did not find expected key", "did not find expected key; check the indentation, and put a value that starts with a brace in quotes",
+)
+
 func readConfig(path string) (cfg config, err error) {
 	data, err := readSmallFile(path)
 	if err != nil {
 		return cfg, fmt.Errorf("config: %w", err)
 	}
 	if err := decodeYAML(data, &cfg); err != nil {
-		return cfg, fmt.Errorf("%s: %s", path, strings.NewReplacer("yaml: ", "", "unmarshal errors:", "").Replace(err.Error()))
+		return cfg, fmt.Errorf("%s: %s", path, plainer.Replace(err.Error()))
 	}
 	if len(cfg.Routes) == 0 {
 		return cfg, fmt.Errorf("%s has no routes", path)
@@ -151,16 +177,25 @@ func checkShape(node *yaml.Node, want reflect.Type, name string, seen map[shaped
 	case node.Kind != yaml.ScalarNode:
 		return expect("a single value; put it in quotes if it has brackets or braces")
 	case kind == reflect.Int && node.ShortTag() != "!!int":
-		return expect("a whole number")
+		// It may be in quotes, or a variable.
+		text, _ := expand(node.Value)
+		number, err := strconv.Atoi(text)
+		if err != nil {
+			return expect("a whole number")
+		}
+		node.Value, node.Tag, node.Style = strconv.Itoa(number), "!!int", 0
 	}
 	return nil
 }
 
 func checkFields(node *yaml.Node, want reflect.Type, seen map[shaped]bool) error {
 	var names []string
+	var types []reflect.Type
 	if want.Kind() == reflect.Struct {
 		for field := range want.Fields() {
-			names = append(names, field.Tag.Get("yaml"))
+			if field.IsExported() {
+				names, types = append(names, field.Tag.Get("yaml")), append(types, field.Type)
+			}
 		}
 	}
 	for pair := range slices.Chunk(node.Content, 2) {
@@ -176,7 +211,7 @@ func checkFields(node *yaml.Node, want reflect.Type, seen map[shaped]bool) error
 				shown, _, _ := strings.Cut(key.Value, ":")
 				return fmt.Errorf("line %d: unknown field %.40q; the fields here are %s", key.Line, shown, strings.Join(names, ", "))
 			}
-			key.Value, valueType = names[i], want.Field(i).Type
+			key.Value, valueType = names[i], types[i]
 		}
 		if err := checkShape(pair[1], valueType, key.Value, seen); err != nil {
 			return err

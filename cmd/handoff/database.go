@@ -51,6 +51,20 @@ func (f databaseFlag) withStore(ctx context.Context, command func(context.Contex
 type access struct {
 	connections int
 	create      bool // a SQLite file that does not exist
+	// asWritten is the URL in the configuration file, if it comes from there.
+	asWritten secret
+}
+
+// relogin replaces a new connection's user and password, if they come from a file.
+func (a access) relogin(user, password *string) error {
+	if !a.asWritten.loginRotates() {
+		return nil
+	}
+	login, err := a.asWritten.login()
+	if text, given := login.Password(); given {
+		*user, *password = login.Username(), text
+	}
+	return err
 }
 
 // openDatabase connects once, so that a wrong URL shows at the start. Its errors never hold the password.
@@ -69,7 +83,7 @@ func openDatabase(ctx context.Context, address string, a access) (pool db.Pool, 
 		}
 		return openMySQL(ctx, u, a)
 	}
-	return nil, nil, errors.New("db: the URL must start with postgres://, mysql:// or sqlite:")
+	return nil, nil, errors.New("db: the URL must start with postgres://, sqlite: or mysql://")
 }
 
 func parseDatabaseURL(address string) (*url.URL, error) {
@@ -129,6 +143,7 @@ func openPostgres(ctx context.Context, u *url.URL, a access) (db.Pool, func(), e
 	if pooled && !u.Query().Has("default_query_exec_mode") {
 		settings.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	}
+	config.BeforeConnect = func(_ context.Context, c *pgx.ConnConfig) error { return a.relogin(&c.User, &c.Password) }
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, nil, fmt.Errorf("db: %w", err)

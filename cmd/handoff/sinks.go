@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -49,7 +48,7 @@ func openSink(r routeConfig) (transport.Sink, error) {
 	}
 	kind := kindOf(r)
 	if kind == "" {
-		return nil, errors.New("the destination must start with http(s)://, nats://, kafka(s)://, amqp(s):// or redis(s)://, or be discard:")
+		return nil, errors.New("the destination must start with http(s)://, nats://, kafka(s)://, amqp(s)://, redis(s):// or discard: as its scheme")
 	}
 	if err := r.checkSettings(kind); err != nil {
 		return nil, err
@@ -110,10 +109,10 @@ func (r routeConfig) checkSettings(kind string) error {
 func (r routeConfig) access() (access transport.Access, err error) {
 	access.User, access.Password = r.User.source(), r.Password.source()
 	// A login that reaches the URL from a file rotates too.
-	if login, _ := r.loginInURL(); login != nil && r.To.rotates() {
+	if r.To.loginRotates() {
 		part := func(pick func(*url.Userinfo) string) transport.Secret {
 			return func() (string, error) {
-				login, err := r.loginInURL()
+				login, err := r.To.login()
 				return pick(login), err
 			}
 		}
@@ -128,20 +127,6 @@ func (r routeConfig) access() (access transport.Access, err error) {
 		access.TLS, err = transport.TLSFiles{CA: string(f.CA), Cert: string(f.Cert), Key: string(f.Key), ServerName: string(f.ServerName)}.Config()
 	}
 	return access, err
-}
-
-var throughLogin = regexp.MustCompile(`^[^/]*//[^/?#]*@`)
-
-func (r routeConfig) loginInURL() (*url.Userinfo, error) {
-	to, err := r.To.read()
-	if err != nil {
-		return nil, err
-	}
-	u, err := url.Parse(throughLogin.FindString(strings.TrimSpace(to)) + "host")
-	if err != nil || u.User == nil {
-		return nil, errors.New("the URL no longer has a user and password; percent-encode special characters in them")
-	}
-	return u.User, nil
 }
 
 func closeSink(sink transport.Sink) {

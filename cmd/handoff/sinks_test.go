@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,6 +13,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/internal/testenv"
 	"github.com/handoff/handoff/transport"
 )
@@ -18,8 +21,10 @@ import (
 // sinkOf opens the sink of a file's only route.
 func sinkOf(t *testing.T, route string) (transport.Sink, error) {
 	t.Helper()
-	var cfg config
-	if err := decodeYAML([]byte("routes:\n- "+strings.ReplaceAll(route, "\n", "\n  ")), &cfg); err != nil {
+	path := filepath.Join(t.TempDir(), "handoff.yaml")
+	testenv.Require(t, os.WriteFile(path, []byte("routes:\n- "+strings.ReplaceAll(route, "\n", "\n  ")), 0o600))
+	cfg, err := readConfig(path)
+	if err != nil {
 		return nil, err
 	}
 	sink, err := openSink(cfg.Routes[0])
@@ -58,6 +63,8 @@ func TestMistakenRouteSettingsAreRefused(t *testing.T) {
 		"to: redis://a\ntls: {cert: a.pem}":           "both cert and key",
 		"to: redis://a\ntls: {cacert: a.pem}":         `unknown field "cacert"`,
 		"to: redis://a\npassword: ${file:/not/there}": "line 3",
+		"to: redis://a\ntarget: {topic}.{type}":       "in quotes",
+		"to: kafka://a\nreplicas: '1'":                "replicas is for Redis",
 		"to: http://a\ntls: {}":                       "https",
 	} {
 		if _, err := sinkOf(t, route); err == nil || !strings.Contains(err.Error(), want) {
@@ -110,4 +117,24 @@ func TestWebhookTokenIsReadAgainOverPrivateTLS(t *testing.T) {
 			t.Errorf("the headers are %q", headers)
 		}
 	}
+}
+
+func TestDatabaseLoginIsReadAgain(t *testing.T) {
+	u, err := url.Parse(testenv.Postgres(t))
+	testenv.Require(t, err)
+	password, _ := u.User.Password()
+	login := url.UserPassword(u.User.Username(), cmp.Or(password, "any")).String()
+	reference, save := secretFile(t, login)
+	u.User = nil
+	var cfg config
+	testenv.Require(t, decodeYAML([]byte("DB: "+testenv.WithUser(u.String(), reference)), &cfg))
+	pool, closePool, err := openDatabase(t.Context(), string(cfg.DB), access{connections: 1, asWritten: cfg.dbAsWritten})
+	testenv.Require(t, err)
+	defer closePool()
+	save("stranger:hunter2")
+	if err := pool.Run(t.Context(), db.Statement{SQL: "SELECT 1"}); err == nil || !strings.Contains(err.Error(), "stranger") {
+		t.Errorf("the first connection of the pool came to %v", err)
+	}
+	save(login)
+	testenv.Require(t, pool.Run(t.Context(), db.Statement{SQL: "SELECT 1"}))
 }

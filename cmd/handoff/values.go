@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"regexp"
 	"strconv"
@@ -60,6 +61,26 @@ func (s *secret) UnmarshalYAML(node *yaml.Node) error {
 func (s secret) read() (string, error) { return expand(string(s)) }
 
 func (s secret) rotates() bool { return strings.Contains(string(s), "${file:") }
+
+var throughLogin = regexp.MustCompile(`^[^/]*//[^/?#]*@`)
+
+// login returns the present user and password of a secret that is a URL.
+func (s secret) login() (*url.Userinfo, error) {
+	to, err := s.read()
+	if err != nil {
+		return nil, err
+	}
+	u, err := url.Parse(throughLogin.FindString(strings.TrimSpace(to)) + "host")
+	if err != nil || u.User == nil {
+		return nil, errors.New("the URL no longer has a user and password; percent-encode special characters in them")
+	}
+	return u.User, nil
+}
+
+func (s secret) loginRotates() bool {
+	_, err := s.login()
+	return err == nil && s.rotates()
+}
 
 // source is nil for a secret that is not given.
 func (s secret) source() transport.Secret {
