@@ -8,12 +8,12 @@ import type { Entry } from "./queue.js";
 import type { Frozen, Session, Stored } from "./record.js";
 import { buildRequest, copyPayload, freeze, toFiles } from "./request.js";
 import {
-  commit,
   findCommand,
   findReceipt,
   getSession,
   REQUEST,
   result,
+  type Share,
   setSession,
   type Transact,
   update,
@@ -35,10 +35,14 @@ const aged = ({ age, at, attempts }: Stored, elapsed = 0) => ({
   at: Date.now(),
 });
 
-/** Commits "attempted" and the request's bytes. Yields nothing if the command is not this tab's to send now. */
+/**
+ * Commits "attempted" and the request's bytes, in one flush with the other claims of the moment.
+ * Yields nothing if the command is not this tab's to send now.
+ */
 async function claim(
   config: Config,
   transact: Transact,
+  share: Share,
   { record, command, seen }: Entry,
   definition: AnyDefinition,
 ) {
@@ -53,11 +57,10 @@ async function claim(
       problem = { reason: "invalid", body: `${error}` };
     }
   }
-  return transact(async (tx) => {
-    const [current, head, session, retention = config.retention, request = built] = await Promise.all([
+  return share(async (tx, session) => {
+    const [current, head, retention = config.retention, request = built] = await Promise.all([
       findCommand(tx, user, id),
       result<Stored | undefined>(tx.commands.index("entity").get([user, record.entity])),
-      getSession(tx),
       result<number | undefined>(tx.meta.get("retention")),
       result<Frozen | undefined>(tx.blobs.get([seq, REQUEST])),
     ]);
@@ -84,7 +87,6 @@ async function claim(
     }
     if (built) tx.blobs.put(built, [seq, REQUEST]);
     const claimed = update(tx, current, { ...times, state: "sending", attempts: current.attempts + 1 });
-    commit(tx);
     return [claimed, request, session] as const;
   });
 }
@@ -92,7 +94,7 @@ async function claim(
 /** The stored fields after an outcome that is not a confirmation. */
 function afterFailure(config: Config, record: Stored, problem: Problem, retryAfter = 0): Partial<Stored> {
   const { reason } = problem;
-  const strikes = record.strikes + Number(reason === "blocked");
+  const strikes = record.strikes + (reason === "blocked" ? 1 : 0);
   const failed = reason === "refused" || reason === "protocol" || strikes >= MAX_STRIKES;
   const state = reason === "conflict" ? reason : failed ? "failed" : "pending";
 
@@ -112,17 +114,20 @@ function afterFailure(config: Config, record: Stored, problem: Problem, retryAft
 export async function attempt(
   config: Config,
   transact: Transact,
+  share: Share,
   entry: Entry,
   refresh: boolean,
   signal: AbortSignal,
 ): Promise<Outcome | undefined> {
   const { user, id, key, type, rebases } = entry.record;
   const definition = config.definitions.get(type) as AnyDefinition;
-  const deadline = { signal, timeout: config.timeout };
-  const credentials = await withDeadline((signal) => config.auth?.({ refresh, signal }), deadline);
+  const credentials = await withDeadline((signal) => config.auth?.({ refresh, signal }), {
+    signal,
+    timeout: config.timeout,
+  });
   if (config.auth && credentials?.user !== user) return { reason: "unauthenticated" };
 
-  const granted = await claim(config, transact, entry, definition);
+  const granted = await claim(config, transact, share, entry, definition);
   if (!granted) return;
   const [claimed, request, session] = granted;
   const outcome = await withDeadline(

@@ -20,14 +20,6 @@ import {
 } from "./store.js";
 import { add, finish, getFiles, rewrite } from "./writes.js";
 
-const dataUrl = (file: Blob) =>
-  new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(reader.error);
-    reader.readAsDataURL(file);
-  });
-
 /** Creates an outbox, which starts sending as soon as it has a user. During server rendering it stays idle. */
 export function createOutbox(options: OutboxOptions): Outbox {
   const config = configure(options);
@@ -144,8 +136,11 @@ export function createOutbox(options: OutboxOptions): Outbox {
       const exported = [];
       for (const command of commands) {
         const data: Record<string, unknown> = {};
-        for (const field in command.files)
-          data[field] = await dataUrl((await outbox.files(command.id))[field] as File);
+        for (const field in command.files) {
+          const reader = new FileReader();
+          reader.readAsDataURL((await outbox.files(command.id))[field] as File);
+          data[field] = await result(reader);
+        }
         exported.push({ ...command, data });
       }
       return new Blob([JSON.stringify(exported)], { type: "application/json" });

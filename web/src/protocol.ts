@@ -21,7 +21,7 @@ function judge(status: number, own: boolean, code?: unknown): Reason | undefined
   if (own && status < 300 && status) return undefined;
   if (status < 400 || status === 511) return "intercepted";
   if (status === 401) return "unauthenticated";
-  if (status >= 500 || [408, 425, 429].includes(status)) return "server";
+  if (status >= 500 || status === 408 || status === 425 || status === 429) return "server";
   if (code === "in-flight") return code;
   if (/^key-(missing|invalid|reused)$/.test(`${code}`)) return "protocol";
   if (!own) return "blocked";

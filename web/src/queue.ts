@@ -74,8 +74,8 @@ export function createQueue(config: Config) {
     delete({ id, seq }: Stored): boolean {
       if (gone.has(seq + id)) return false;
       if (gone.add(seq + id).size > TOMBSTONES) {
-        const [oldest = ""] = gone;
-        gone.delete(oldest);
+        const [oldest] = gone;
+        gone.delete(oldest as string);
       }
       const known = entries.get(id);
       if (known?.record.seq === seq) {

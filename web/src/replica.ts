@@ -37,16 +37,17 @@ export function createReplica(config: Config, lifetime: AbortSignal) {
   let status: Status;
 
   const transact = createStore(config.name, lifetime, (change) => {
-    if (!(change.put[0] ?? change.gone[0] ?? change.session)) return;
+    if (!change.put[0] && !change.gone[0] && !change.session) return;
     channel?.postMessage(change);
     apply(change);
   });
-  const sender = createSender(config, {
+  const sender = createSender(
+    config,
     transact,
-    queue: () => (ready && maySend(session, user) ? queue : undefined),
-    heartbeat: (id) => channel?.postMessage(id),
+    () => (ready && maySend(session, user) ? queue : undefined),
+    (id) => channel?.postMessage(id),
     changed,
-  });
+  );
 
   function emit<A extends unknown[]>(listeners: Set<(...args: A) => void>, ...args: A): void {
     for (const listener of [...listeners]) {

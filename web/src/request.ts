@@ -22,10 +22,7 @@ export function copyPayload(payload: unknown, map: (text: string) => unknown = (
     if (depth && Array.isArray(value)) return value.map(inner);
     if (depth && Object.getPrototypeOf(value) === Object.prototype)
       return mapValues(value as Record<string, unknown>, inner);
-    return fail(
-      "invalid",
-      `payload holds ${Object.prototype.toString.call(value)}; use plain JSON, and files`,
-    );
+    return fail("invalid", `payload holds ${{}.toString.call(value)}; use plain JSON, and files`);
   };
   return copy(payload, 100);
 }
@@ -33,7 +30,7 @@ export function copyPayload(payload: unknown, map: (text: string) => unknown = (
 export const mapValues = <A, B>(object: Record<string, A>, map: (value: A) => B): Record<string, B> =>
   Object.fromEntries(Object.entries(object).map(([name, value]) => [name, map(value)]));
 
-export const toFiles = (files: StoredFiles = {}): Record<string, File> =>
+export const toFiles = (files: StoredFiles): Record<string, File> =>
   mapValues(files, (file) => new File([file.data], file.name, file));
 
 /** Reads files into memory: a stored `File` only points at a path, which may be gone days later. */
@@ -60,10 +57,9 @@ export function buildRequest(
     const { method = "POST", url, json, form, ...spec } = definition.request(payload, { files });
     const base = new URL(config.baseUrl ?? "/", location.origin);
     const target = new URL(url, base);
-    if (target.origin !== base.origin) throw new TypeError(`set baseUrl to ${target.origin}`);
+    if (target.origin !== base.origin) throw new Error(`set baseUrl to ${target.origin}`);
     const headers = new Headers(spec.headers);
-    if (headers.has("authorization"))
-      throw new TypeError("credentials would be stored; return them from auth");
+    if (headers.has("authorization")) throw new Error("credentials would be stored; return them from auth");
     let body: BodyInit | undefined = spec.body;
     if (json !== undefined) {
       body = JSON.stringify(json);

@@ -4,24 +4,24 @@ import { attempt } from "./attempt.js";
 import { isLive } from "./command.js";
 import type { Config } from "./options.js";
 import { type Entry, LEASE, type Queue } from "./queue.js";
-import type { Transact } from "./store.js";
+import { sharing, type Transact } from "./store.js";
 
 /** Failures in a row after which the server counts as down, and gets one request at a time. */
 const OUTAGE = 8;
 
-export interface SenderHost {
-  transact: Transact;
-  /** The commands to send, or nothing while sending is not allowed. */
-  queue(): Queue | undefined;
-  /** Tells other tabs that a command is still in flight. */
-  heartbeat(id: string): void;
-  /** An attempt has ended. */
-  changed(): void;
-}
-
 /** Decides when this tab sends which command. Every tab has one; none is the leader. */
-export function createSender(config: Config, host: SenderHost) {
+export function createSender(
+  config: Config,
+  transact: Transact,
+  /** The commands to send, or nothing while sending is not allowed. */
+  queue: () => Queue | undefined,
+  /** Tells other tabs that a command is still in flight. */
+  heartbeat: (id: string) => void,
+  /** An attempt has ended. */
+  changed: () => void,
+) {
   const flights = new Map<string, AbortController>();
+  const share = sharing(transact);
   const pace = config.backoff?.base ?? 1000;
   let timer: ReturnType<typeof setTimeout> | undefined;
 
@@ -38,9 +38,9 @@ export function createSender(config: Config, host: SenderHost) {
     const controller = new AbortController();
     const deniedBefore = denials;
     flights.set(id, controller);
-    const pulse = setInterval(host.heartbeat, LEASE / 3, id);
+    const pulse = setInterval(heartbeat, LEASE / 3, id);
     try {
-      const outcome = await attempt(config, host.transact, entry, denials > 0, controller.signal);
+      const outcome = await attempt(config, transact, share, entry, denials > 0, controller.signal);
       if (!outcome || controller.signal.aborted) return;
       const { reason, status } = outcome;
       if (status) offline = false;
@@ -61,7 +61,7 @@ export function createSender(config: Config, host: SenderHost) {
     } finally {
       flights.delete(id);
       clearInterval(pulse);
-      host.changed();
+      changed();
     }
   }
 
@@ -74,7 +74,7 @@ export function createSender(config: Config, host: SenderHost) {
     const ready: Entry[] = [];
     let next = Infinity;
 
-    for (const lane of host.queue()?.lanes.values() ?? []) {
+    for (const lane of queue()?.lanes.values() ?? []) {
       const head = lane[0] as Entry;
       const { id, after } = head.record;
       if (!isLive(head.command) || after.length) continue;
@@ -99,7 +99,7 @@ export function createSender(config: Config, host: SenderHost) {
       next = gate = now + pace;
     } else ready.forEach(start);
 
-    if (next < Infinity) timer = startTimer(host.changed, next - now + 1);
+    if (next < Infinity) timer = startTimer(changed, next - now + 1);
   }
 
   return {
@@ -109,7 +109,7 @@ export function createSender(config: Config, host: SenderHost) {
       offline = navigator.onLine === false;
       gate = offline && !force ? performance.now() + 5 * pace : 0;
       failures = denials = 0;
-      for (const entry of host.queue()?.entries.values() ?? []) {
+      for (const entry of queue()?.entries.values() ?? []) {
         if (entry.record.state === "pending" && !entry.record.firm) entry.due = 0;
       }
     },

@@ -24,9 +24,9 @@ export type Transact = <T>(work: (tx: Tx) => Promise<T>, durability?: IDBTransac
 /** Commits without waiting for the answers to the last requests, which saves a round trip to the browser process. */
 export const commit = (tx: Tx): void => tx.commands.transaction.commit();
 
-export const result = <T>(request: IDBRequest): Promise<T> =>
+export const result = <T>(request: IDBRequest | FileReader): Promise<T> =>
   new Promise((resolve, reject) => {
-    request.onsuccess = () => resolve(request.result);
+    (request as IDBRequest).onsuccess = (request as FileReader).onload = () => resolve(request.result);
     request.onerror = () => reject(request.error);
   });
 
@@ -43,6 +43,36 @@ export const allCommands = (tx: Tx, user: string) =>
   result<Stored[]>(tx.commands.index("entity").getAll(under(user)));
 
 export const getSession = (tx: Tx) => result<Session | undefined>(tx.meta.get("session"));
+
+export type SharedWork<T> = (tx: Tx, session: Session | undefined) => Promise<T>;
+
+/**
+ * Returns a way to run work that shares its transaction, and so one flush, with all that comes while that waits
+ * for its turn. The pieces run side by side, so they must write different rows. They commit or fail together.
+ */
+export function sharing(transact: Transact) {
+  let waiting: SharedWork<unknown>[] = [];
+  let done: Promise<unknown[]>;
+  return async <T>(work: SharedWork<T>): Promise<T> => {
+    const batch = waiting;
+    const index = batch.push(work) - 1;
+    const close = () => {
+      if (waiting === batch) waiting = [];
+    };
+    if (!index) {
+      done = transact(async (tx) => {
+        const session = await getSession(tx);
+        close();
+        const values = await Promise.all(batch.map((work) => work(tx, session)));
+        commit(tx);
+        return values;
+      }).finally(close);
+    }
+    return (await done)[index] as T;
+  };
+}
+
+export type Share = ReturnType<typeof sharing>;
 
 export function setSession(tx: Tx, previous: Session | undefined, next: Omit<Session, "revision">): void {
   // With the clock in it, the revision still grows after the browser has wiped the database.

@@ -210,3 +210,42 @@ test("a failed command is exported with its file, and keeps it through an edit",
   expect(server.writes[1]?.body.includes("dog")).toBe(true);
   expect(server.writes[1]?.body.includes(Buffer.from(PIXELS))).toBe(true);
 });
+
+test("attempts that begin together share a flush, and no request leaves before it", async ({
+  tab,
+  context,
+  server,
+}) => {
+  const page = await tab(SLOW);
+  await context.setOffline(true);
+  await expect.poll(() => status(page)).toMatchObject({ online: false });
+  const seen = await page.evaluateHandle(async () => {
+    for (let i = 0; i < 16; i++) await outbox.enqueue(commands.note, { text: "a", on: `${i}` });
+    const seen = { flushes: 0, early: 0 };
+    const attemptedIn = new Map<string, IDBTransaction>();
+    const flushed = new Set<IDBTransaction | undefined>();
+    const { transaction } = IDBDatabase.prototype;
+    IDBDatabase.prototype.transaction = function (...args) {
+      const tx = transaction.apply(this, args);
+      if (tx.durability === "strict") tx.addEventListener("complete", () => flushed.add(tx));
+      return tx;
+    };
+    const { put } = IDBObjectStore.prototype;
+    IDBObjectStore.prototype.put = function (value, key) {
+      if (value.state === "sending") attemptedIn.set(value.key, this.transaction);
+      return put.call(this, value, key);
+    };
+    const send = fetch;
+    globalThis.fetch = (url, init) => {
+      if (!flushed.has(attemptedIn.get(`${new Headers(init?.headers).get("idempotency-key")}`))) seen.early++;
+      seen.flushes = new Set(attemptedIn.values()).size;
+      return send(url, init);
+    };
+    return seen;
+  });
+  await context.setOffline(false);
+  await untilEmpty(page);
+  const { flushes, early } = await seen.jsonValue();
+  expect([server.keys().length, early]).toEqual([16, 0]);
+  expect(flushes).toBeLessThan(16);
+});

@@ -134,7 +134,7 @@ type loggedEvent struct {
 // event reads the latest event that matches from the log.
 func (d *demo) event(ctx context.Context, condition, value string) (e loggedEvent, err error) {
 	query := `SELECT seq, topic || '/' || ifnull(event_key, '') || ' ' || ifnull(event_type, ''), ifnull(cause, event_id)
-		FROM handoff_events WHERE ` + condition + ` ORDER BY seq DESC LIMIT 1` //nolint:gosec // The conditions are constants.
+		FROM handoff_events WHERE ` + condition + ` ORDER BY seq DESC LIMIT 1`
 	err = d.db.QueryRowContext(ctx, query, value).Scan(&e.seq, &e.name, &e.cause)
 	return e, err
 }
