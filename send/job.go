@@ -129,6 +129,9 @@ func (d *draft) takeHeaders(j Job) error {
 		if !httpguts.ValidHeaderFieldValue(value) {
 			return fmt.Errorf("the header %.40q holds a line break or another control character", name)
 		}
+		if strings.ContainsAny(value, "\u00a0\u200b\ufeff") {
+			return fmt.Errorf("the header %.40q holds a no-break or invisible space, as from a paste; type it again", name)
+		}
 		if plainHeader.MatchString(name) {
 			d.Request.Header.Set(name, value)
 		} else {

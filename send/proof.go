@@ -185,7 +185,11 @@ func (r *reader) following(address string, document any, header http.Header) (st
 		next = ""
 	case "link":
 	default:
-		if next = textOf(pick(r.next, document)); next != "" && strings.Contains(r.List, "{cursor}") {
+		value, found := pick(r.next, document)
+		if !found && next != "" {
+			return "", fmt.Errorf(`the list has more pages, but nothing at %s; correct next, or set it to "link"`, r.next)
+		}
+		if next = textOf(value, found); next != "" && strings.Contains(r.List, "{cursor}") {
 			return r.pageURL(0, next), nil
 		}
 	}

@@ -20,6 +20,8 @@ type commands struct {
 	Status  statusCommand  `cmd:"" help:"Show each route's backlog and owner, and why it is stuck."`
 	Dead    deadCommands   `cmd:"" help:"Look at, retry or skip the events that wait for a person."`
 	Route   routeCommands  `cmd:"" help:"List, pause, resume, move or delete routes."`
+	Adopt   adoptCommand   `cmd:"" help:"Take over an outbox table that your application already writes."`
+	Send    sendCommand    `cmd:"" help:"Make an HTTP request take effect once, however often this runs, and prove it."`
 	Demo    demoCommand    `cmd:"" help:"Serve a small shop that shows each write going all the way, through faults."`
 }
 
@@ -62,6 +64,9 @@ func run(in invocation, args []string) int {
 	}
 	if err == nil {
 		return 0
+	}
+	if code, said := errors.AsType[exitError](err); said {
+		return int(code)
 	}
 	line := "handoff: " + printable(strings.Join(strings.Fields(err.Error()), " "))
 	if _, isUsage := errors.AsType[*kong.ParseError](err); isUsage {
