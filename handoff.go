@@ -102,6 +102,9 @@ func (o *Outbox[Tx]) Enqueue(ctx context.Context, tx Tx, events ...Event) error 
 			events[i].ID = event.NewID()
 		}
 	}
+	if lazy, ok := o.driver.(interface{ LazyConn(Tx) db.Conn }); ok {
+		conn = lazy.LazyConn(tx) // The insert can ride with the commit.
+	}
 	if err == nil {
 		err = o.store.Append(ctx, conn, events)
 	}

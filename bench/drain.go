@@ -25,6 +25,7 @@ func init() {
 	register(scenario{
 		name: "drain-jetstream", rank: 10, title: "Drain a backlog to JetStream", columns: eventsPerSecond,
 		contestants: append(drainers(usualLoad, toJetStream, jetStreamBacklogs),
+			drainer(cdcName, cdcSystem, usualLoad, toJetStream, jetStreamBacklogs[handoffName]),
 			contestant{limitName, func(t *trial) (figures, error) { return publishOnly(t, false) }},
 			contestant{limitName + ", only Nats-Msg-Id", func(t *trial) (figures, error) { return publishOnly(t, true) }}),
 		targets: []target{
@@ -32,6 +33,7 @@ func init() {
 			{what: "Handoff ÷ SKIP LOCKED", value: ratio(0, handoffName, skipLockedName), atLeast: 1.5},
 			{what: "Handoff ÷ SKIP LOCKED (aim)", value: ratio(0, handoffName, skipLockedName), atLeast: 2},
 			{what: "Handoff ÷ no database (aim)", value: ratio(0, handoffName, limitName), atLeast: 0.8},
+			{what: "Handoff, CDC ÷ polling", value: ratio(0, cdcName, handoffName), atLeast: 1},
 		},
 	}, scenario{
 		name: "drain-noop", rank: 11, title: "Drain a backlog to a sink that does nothing", columns: eventsPerSecond,

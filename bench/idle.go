@@ -13,11 +13,15 @@ const idleRelays = 5
 func init() {
 	register(scenario{
 		name: "idle", rank: 35, title: "`handoff relay` through a quiet minute, 5 relays", once: true,
-		columns:     []string{"first event, median, ms", "first event, slowest, ms", "CPU, % of a core, highest"},
-		contestants: []contestant{{handoffName, idle}},
+		columns: []string{"first event, median, ms", "first event, slowest, ms", "CPU, % of a core, highest"},
+		contestants: []contestant{
+			{handoffName, func(t *trial) (figures, error) { return idle(t, "poll") }},
+			{cdcName, func(t *trial) (figures, error) { return idle(t, "cdc") }},
+		},
 		targets: []target{
 			{what: "the slowest first event, ms", value: figure(1, handoffName), atMost: 100},
 			{what: "an idle relay, % of a core", value: figure(2, handoffName), atMost: 1},
+			{what: "the slowest first event with CDC, ms", value: figure(1, cdcName), atMost: 2},
 		},
 	})
 }
@@ -28,7 +32,7 @@ type idleRelay struct {
 	box      outbox
 }
 
-func idle(t *trial) (figures, error) {
+func idle(t *trial, source string) (figures, error) {
 	s, err := newStream(t, 0)
 	if err != nil {
 		return nil, err
@@ -60,7 +64,7 @@ func idle(t *trial) (figures, error) {
 		if r.database, r.box, err = handoffSystem.empty(t, forLatency); err != nil {
 			return nil, err
 		}
-		if r.process, err = startBinary(t, "relay", "--db", r.database.url, "--to", t.lab.nats.URL); err != nil {
+		if r.process, err = startBinary(t, "relay", "--db", r.database.url, "--to", t.lab.nats.URL, "--source", source); err != nil {
 			return nil, err
 		}
 		if _, err := deliver(*r); err != nil {

@@ -28,8 +28,12 @@ func init() {
 	normal := func(t *trial, s system) (figures, error) { return latency(t, s, false) }
 	register(scenario{
 		name: "latency-steady", rank: 30, title: "Enqueue to JetStream's acknowledgement at 1,000 events/s",
-		columns: percentileColumns, contestants: everySystem(normal),
-		targets: []target{{what: "Handoff's p99, ms", value: figure(p99Column, handoffName), atMost: 5}},
+		columns:     percentileColumns,
+		contestants: append(everySystem(normal), contestant{cdcName, func(t *trial) (figures, error) { return normal(t, cdcSystem) }}),
+		targets: []target{
+			{what: "Handoff's p99, ms", value: figure(p99Column, handoffName), atMost: 5},
+			{what: "Handoff's p99 with CDC, ms", value: figure(p99Column, cdcName), atMost: 2},
+		},
 	}, scenario{
 		name: "latency-open-tx", rank: 41, title: "Enqueue to acknowledgement with a transaction left open and 5% rollbacks",
 		columns: percentileColumns,

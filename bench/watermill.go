@@ -21,13 +21,16 @@ const (
 var watermillSystem = system{
 	name: watermillName, table: "watermill_" + forwarderTopic, serial: `"offset"`,
 	open: func(d *database, tune tuning) (outbox, error) {
-		subscriber, err := wsql.NewSubscriber(wsql.BeginnerFromPgx(d.Pool), wsql.SubscriberConfig{
-			SchemaAdapter: watermillSchema, OffsetsAdapter: wsql.DefaultPostgreSQLOffsetsAdapter{},
-			PollInterval: tune.poll(),
-			AckDeadline:  new(time.Duration), // Saves a timer for each message.
-		}, watermill.NopLogger{})
-		return watermillOutbox{subscriber}, err
+		return newWatermill(wsql.BeginnerFromPgx(d.Pool), watermillSchema, wsql.DefaultPostgreSQLOffsetsAdapter{}, tune)
 	},
+}
+
+func newWatermill(pool wsql.Beginner, schema wsql.SchemaAdapter, offsets wsql.OffsetsAdapter, tune tuning) (watermillOutbox, error) {
+	subscriber, err := wsql.NewSubscriber(pool, wsql.SubscriberConfig{
+		SchemaAdapter: schema, OffsetsAdapter: offsets, PollInterval: tune.poll(),
+		AckDeadline: new(time.Duration), // Saves a timer for each message.
+	}, watermill.NopLogger{})
+	return watermillOutbox{subscriber}, err
 }
 
 // BYTEA spares the server from parsing each envelope.
@@ -43,7 +46,11 @@ func (w watermillOutbox) migrate(context.Context) error {
 }
 
 func (watermillOutbox) enqueue(ctx context.Context, tx pgx.Tx, events ...handoff.Event) error {
-	publisher, err := wsql.NewPublisher(wsql.TxFromPgx(tx), wsql.PublisherConfig{SchemaAdapter: watermillSchema}, nil)
+	return watermillEnqueue(ctx, wsql.TxFromPgx(tx), watermillSchema, events)
+}
+
+func watermillEnqueue(ctx context.Context, tx wsql.ContextExecutor, schema wsql.SchemaAdapter, events []handoff.Event) error {
+	publisher, err := wsql.NewPublisher(tx, wsql.PublisherConfig{SchemaAdapter: schema}, nil)
 	if err != nil {
 		return err
 	}

@@ -264,6 +264,9 @@ func TestDelayedEventWaitsAndHoldsNoKey(t *testing.T) {
 		r.expect(sink, "a3")
 		r.enqueue(soon)
 		r.expect(sink, "a3 a1")
+		if got := sink.events()[1].Time; got.Sub(soon.DeliverAt) < -time.Millisecond {
+			r.Errorf("its time is %s, before it was due", got)
+		}
 		r.until("only the later one to wait", func() bool { return r.parked("default") == store.Parked{Delayed: 1} })
 	})
 }

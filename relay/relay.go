@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/handoff/handoff/cdc"
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/internal/delivery"
 	"github.com/handoff/handoff/internal/event"
@@ -25,6 +26,11 @@ import (
 // A Config is a relay's routes and settings. Zero values are the defaults.
 type Config struct {
 	Routes []Route
+	// Source, if set, follows the database's change log, so that the routes read right after each commit and
+	// otherwise not at all. They poll while its stream is down. It can be set or unset from one run to the next.
+	Source cdc.Source
+	// Adopt lists outbox tables of the application's own, whose pending rows are moved to the log for the routes.
+	Adopt []Table
 	// Retention is how long an event stays in the log after it was enqueued. One that a route still needs stays
 	// longer. The default is 7 days, and [Forever] turns deleting off.
 	Retention time.Duration
@@ -77,7 +83,7 @@ func Since(t time.Time) Start { return Start(t.Format(time.RFC3339Nano)) }
 // the configuration is invalid, the tables are missing or newer, or a route differs from the stored one.
 func Run(ctx context.Context, pool db.Pool, config Config) error {
 	routes := delivery.Config{
-		Store: store.New(pool), Logger: config.Logger,
+		Store: store.New(pool), Logger: config.Logger, Source: config.Source,
 		MaxPayload: config.MaxPayload, Lease: config.Lease, StopTimeout: config.StopTimeout,
 	}
 	for _, route := range config.Routes {
@@ -94,13 +100,23 @@ func Run(ctx context.Context, pool db.Pool, config Config) error {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	var trimming sync.WaitGroup
-	defer trimming.Wait()
 	defer cancel()
+	var chores sync.WaitGroup
+	unfit := make([]error, len(config.Adopt))
 	// Retention starts once the routes are stored, or it could delete what a new one needs.
-	return delivery.Run(ctx, routes, func() {
-		trimming.Go(func() { retain(ctx, routes.Store, cmp.Or(config.Retention, defaultRetention), routes.Logger) })
+	// So does adopting, or a route that starts now would miss the pending rows.
+	err := delivery.Run(ctx, routes, func() {
+		for i, table := range config.Adopt {
+			chores.Go(func() {
+				unfit[i] = adopt(ctx, routes.Store, table, routes.Logger)
+				cancel()
+			})
+		}
+		chores.Go(func() { retain(ctx, routes.Store, cmp.Or(config.Retention, defaultRetention), routes.Logger) })
 	})
+	cancel()
+	chores.Wait()
+	return cmp.Or(err, errors.Join(unfit...))
 }
 
 func (r Route) internal() (route delivery.Route, err error) {

@@ -9,7 +9,7 @@ import (
 	"github.com/handoff/handoff/internal/store"
 )
 
-// Forever, as a retention, keeps every event.
+// Forever is the retention that keeps every event.
 const Forever = time.Duration(math.MaxInt64)
 
 const defaultRetention = 7 * 24 * time.Hour

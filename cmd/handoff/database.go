@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/url"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -69,21 +71,26 @@ func (a access) relogin(user, password *string) error {
 
 // openDatabase connects once, so that a wrong URL shows at the start. Its errors never hold the password.
 func openDatabase(ctx context.Context, address string, a access) (pool db.Pool, closePool func(), err error) {
-	scheme, rest, _ := strings.Cut(strings.TrimSpace(cmp.Or(address, defaultDatabase)), ":")
-	switch scheme = strings.ToLower(scheme); scheme {
+	switch scheme, rest := splitScheme(address); scheme {
 	case "sqlite":
 		return openSQLite(ctx, strings.TrimPrefix(rest, "//"), a)
-	case "postgres", "postgresql", "mysql", "mariadb":
+	case "postgres", "mysql":
 		u, err := parseDatabaseURL(scheme + ":" + rest)
 		if err != nil {
 			return nil, nil, err
 		}
-		if strings.HasPrefix(scheme, "postgres") {
+		if scheme == "postgres" {
 			return openPostgres(ctx, u, a)
 		}
 		return openMySQL(ctx, u, a)
 	}
 	return nil, nil, errors.New("db: the URL must start with postgres://, sqlite: or mysql://")
+}
+
+// splitScheme returns the scheme under its usual name, and what follows the colon.
+func splitScheme(address string) (scheme, rest string) {
+	scheme, rest, _ = strings.Cut(strings.TrimSpace(cmp.Or(address, defaultDatabase)), ":")
+	return strings.NewReplacer("postgresql", "postgres", "mariadb", "mysql").Replace(strings.ToLower(scheme)), rest
 }
 
 func parseDatabaseURL(address string) (*url.URL, error) {
@@ -107,10 +114,16 @@ func openSQLite(ctx context.Context, path string, a access) (db.Pool, func(), er
 }
 
 func openMySQL(ctx context.Context, u *url.URL, a access) (db.Pool, func(), error) {
-	pool, err := mysqlurl.Open(u)
+	config, err := mysqlurl.Config(u)
 	if err != nil {
 		return nil, nil, fmt.Errorf("db: %w", err)
 	}
+	_ = config.Apply(mysql.BeforeConnect(func(_ context.Context, c *mysql.Config) error { return a.relogin(&c.User, &c.Passwd) })) // It cannot fail.
+	connector, err := mysql.NewConnector(config)
+	if err != nil {
+		return nil, nil, fmt.Errorf("db: %w", err)
+	}
+	pool := sql.OpenDB(connector)
 	pool.SetMaxOpenConns(a.connections)
 	pool.SetMaxIdleConns(a.connections)
 	closePool := func() { _ = pool.Close() }

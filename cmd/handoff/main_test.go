@@ -70,7 +70,9 @@ func (o operator) relay(args ...string) (stop func() string) {
 	ctx, cancel := context.WithCancel(o.Context())
 	var log bytes.Buffer
 	done := make(chan int)
-	go func() { done <- run(invocation{ctx, io.Discard, &log}, append([]string{"relay", "--db", o.URL}, args...)) }()
+	go func() {
+		done <- run(invocation{ctx, io.Discard, &log}, append([]string{"relay", "--db", o.URL}, args...))
+	}()
 	stop = sync.OnceValue(func() string {
 		if cancel(); <-done != 0 {
 			o.Errorf("the relay failed: %s", &log)

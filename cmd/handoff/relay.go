@@ -19,8 +19,12 @@ type relayCommand struct {
 	Route  []string `sep:"none" placeholder:"NAME" group:"Routes" help:"The route's name, once for each --to. A single route is named default."`
 	Topics []string `sep:"none" placeholder:"GLOB" group:"Routes" help:"The route's topics, such as 'orders,billing.*', once for each --to. The default is all."`
 	From   string   `placeholder:"WHEN" group:"Routes" help:"Where a new route starts: beginning, now, or a time such as 2030-01-31T18:00:00Z."`
+	Preset string   `placeholder:"NAME" group:"Routes" help:"debezium gives the topic outbox.event.TOPIC and the header id."`
 	Secret []string `placeholder:"whsec_…" group:"Routes" help:"Sign webhooks with this Standard Webhooks secret. Prefer the variable, which other users cannot see."`
 
+	Adopt       []string `sep:"none" placeholder:"TABLE" group:"Settings" help:"Keep moving the pending rows of your own outbox table to the log. Other columns than the usual need --config."`
+	Source      string   `placeholder:"poll" group:"Settings" help:"How the relay learns of new events: poll, or cdc for the database's change log."`
+	CDCDB       string   `name:"cdc-db" placeholder:"URL" group:"Settings" help:"With --source cdc: the URL for the replication connection, if --db leads through a pooler."`
 	MaxAttempts int      `placeholder:"25" group:"Settings" help:"Failures after which an event is dead."`
 	Timeout     duration `placeholder:"30s" group:"Settings" help:"The longest that one send may take."`
 	Retention   duration `placeholder:"7d" group:"Settings" help:"How long delivered events stay in the log, or forever."`
@@ -82,9 +86,20 @@ func (c *relayCommand) settings() (cfg config, err error) {
 	}
 	for i := range cfg.Routes {
 		r := &cfg.Routes[i]
+		r.Preset = cmp.Or(r.Preset, expanded(c.Preset))
+		if *r, err = r.withPreset(); err != nil {
+			return cfg, fmt.Errorf("route %q: %w", cmp.Or(r.Name, "default"), err)
+		}
 		r.From, r.MaxAttempts, r.Timeout = cmp.Or(r.From, expanded(c.From)), cmp.Or(r.MaxAttempts, c.MaxAttempts), cmp.Or(r.Timeout, c.Timeout)
 	}
+	for _, name := range c.Adopt {
+		cfg.Adopt = append(cfg.Adopt, tableConfig{Table: expanded(name)})
+	}
+	if c.DB != "" {
+		cfg.dbAsWritten = ""
+	}
 	cfg.DB, cfg.Retention, cfg.MaxPayload = cmp.Or(expanded(c.DB), cfg.DB), cmp.Or(c.Retention, cfg.Retention), cmp.Or(c.MaxPayload, cfg.MaxPayload)
+	cfg.Source, cfg.CDCDB = cmp.Or(expanded(c.Source), cfg.Source), cmp.Or(expanded(c.CDCDB), cfg.CDCDB)
 	cfg.Lease, cfg.StopTimeout = cmp.Or(c.Lease, cfg.Lease), cmp.Or(c.StopTimeout, cfg.StopTimeout)
 	return cfg, nil
 }
@@ -102,6 +117,12 @@ func (c *relayCommand) Run(in invocation) error {
 	if c.JSON {
 		config.Logger = slog.New(slog.NewJSONHandler(in.log, options))
 	}
+	if config.Source, err = openSource(cfg); err != nil {
+		return err
+	}
+	for _, t := range cfg.Adopt {
+		config.Adopt = append(config.Adopt, t.table())
+	}
 	for _, r := range cfg.Routes {
 		sink, err := openSink(r)
 		if err != nil {
@@ -114,8 +135,8 @@ func (c *relayCommand) Run(in invocation) error {
 			Backoff: retry.Backoff{Initial: time.Duration(r.Backoff.Initial), Max: time.Duration(r.Backoff.Max)},
 		})
 	}
-	// A route reads, saves and renews at once; the supervisor and retention need one more each.
-	pool, closePool, err := openDatabase(in, string(cfg.DB), access{connections: min(3*len(cfg.Routes)+2, 32)})
+	// A route reads, saves and renews at once; the supervisor, retention and an adopted table need one more each.
+	pool, closePool, err := openDatabase(in, string(cfg.DB), access{connections: min(3*len(cfg.Routes)+2+len(cfg.Adopt), 32)})
 	if err != nil {
 		return err
 	}

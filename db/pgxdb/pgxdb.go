@@ -29,6 +29,14 @@ func (driver) Dialect() db.Dialect    { return db.Postgres }
 func (driver) Conn(tx pgx.Tx) db.Conn { return conn{tx} }
 func (driver) Native(tx db.Tx) pgx.Tx { return &tx.(*transaction).native }
 
+// LazyConn is Conn for statements without results. In a transaction that Handoff opened, they may wait for its next use.
+func (d driver) LazyConn(tx pgx.Tx) db.Conn {
+	if native, ok := tx.(*nativeTx); ok {
+		return lazyConn{native}
+	}
+	return d.Conn(tx)
+}
+
 // querier is what pools, connections and transactions of pgx have in common.
 type querier interface {
 	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)

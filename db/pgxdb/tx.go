@@ -3,7 +3,6 @@ package pgxdb
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"strings"
 	"time"
 
@@ -33,7 +32,8 @@ func (d driver) Begin(ctx context.Context, isolation sql.IsolationLevel, first .
 	batch := &pgx.Batch{}
 	batch.BeginTx(options)
 	results := held.SendBatch(ctx, queue(batch, first))
-	tx := &transaction{held, nativeTx{results.Tx()}}
+	// Without first statements nothing has shown that the tables exist, which Enqueue must say at once.
+	tx := &transaction{held, nativeTx{Tx: results.Tx(), exposed: len(first) == 0}}
 	if err := results.Close(); err != nil {
 		tx.Rollback()
 		return nil, err
@@ -42,7 +42,7 @@ func (d driver) Begin(ctx context.Context, isolation sql.IsolationLevel, first .
 }
 
 func (t *transaction) Run(ctx context.Context, statements ...db.Statement) error {
-	return conn{t.native.Tx}.Run(ctx, statements...)
+	return t.native.run(ctx, statements...)
 }
 
 func (t *transaction) Commit(ctx context.Context, last ...db.Statement) error {
@@ -65,7 +65,7 @@ func (t *transaction) Rollback() {
 		_, _ = t.held.Exec(ctx, "ROLLBACK")
 	}
 	// A caller who kept the transaction must not reach a connection that now serves someone else.
-	t.native.Tx = closedTx
+	t.native = nativeTx{Tx: closedTx, exposed: true}
 	t.held.Release()
 	t.held = nil
 }
@@ -75,11 +75,3 @@ var closedTx = func() pgx.Tx {
 	batch.BeginTx(pgx.TxOptions{})
 	return pgx.FailedBatchResults(batch, pgx.ErrTxClosed).Tx()
 }()
-
-// nativeTx is the application's view of a transaction. Ending it early would part the effect from its claim.
-type nativeTx struct{ pgx.Tx }
-
-var errNotYours = errors.New("pgxdb: Handoff ends this transaction; return from the handler instead")
-
-func (*nativeTx) Commit(context.Context) error   { return errNotYours }
-func (*nativeTx) Rollback(context.Context) error { return errNotYours }

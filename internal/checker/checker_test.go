@@ -49,9 +49,22 @@ func TestNothingIsLostInventedOrReordered(t *testing.T) {
 				t.Parallel()
 				url, server := openDatabase(t)
 				topic := testenv.Name()
-				check(t, url, server, topic, openDestination(t, topic))
+				check(t, url, server, topic, openDestination(t, topic), false)
 			})
 		}
+	}
+}
+
+func TestNothingIsLostWithChangeDataCapture(t *testing.T) {
+	for name, start := range map[string]func(testing.TB) *testenv.Server{
+		"postgres": func(t testing.TB) *testenv.Server { return testenv.OwnPostgres(t) },
+		"mariadb":  testenv.OwnMariaDBWithBinlog,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server, topic := start(t), testenv.Name()
+			check(t, server.URL, server, topic, webhook(t, topic), true)
+		})
 	}
 }
 
@@ -61,11 +74,15 @@ type run struct {
 	*bank
 	store  *store.Store
 	config string
-	relays [2]*testenv.Process
+	// streams makes the relays use CDC, but for the third one started, so that the route changes its source back and forth.
+	streams bool
+	started int
+	sources [2]string
+	relays  [2]*testenv.Process
 }
 
-func check(t *testing.T, url string, server *testenv.Server, topic string, to destination) {
-	r := &run{T: t, bank: newBank(t, url, topic), config: filepath.Join(t.TempDir(), "handoff.yaml")}
+func check(t *testing.T, url string, server *testenv.Server, topic string, to destination, streams bool) {
+	r := &run{T: t, streams: streams, bank: newBank(t, url, topic), config: filepath.Join(t.TempDir(), "handoff.yaml")}
 	r.store = store.New(r.Pool)
 	_, err := r.store.Migrate(t.Context())
 	testenv.Require(t, err)
@@ -82,6 +99,9 @@ func check(t *testing.T, url string, server *testenv.Server, topic string, to de
 	}
 	if server != nil {
 		faults = append(faults, func() { _, _ = server.Kill(), server.Start() })
+	}
+	if streams {
+		faults = append(faults, r.dropStream, r.dropStream)
 	}
 
 	stopWriters := r.startWriters()
@@ -129,7 +149,11 @@ func (r *run) startWriters() (stop func()) {
 
 // startRelay waits until the relay has connected, since one that finds no database at its start gives up.
 func (r *run) startRelay(i int) {
-	r.relays[i] = testenv.Handoff(r.T, "relay", "--config", r.config)
+	r.sources[i] = "poll"
+	if r.started++; r.streams && r.started%3 != 0 {
+		r.sources[i] = "cdc"
+	}
+	r.relays[i] = testenv.Handoff(r.T, "relay", "--config", r.config, "--source", r.sources[i])
 	testenv.Eventually(r.T, "the relay to start", func() bool { return strings.Contains(r.relays[i].Output(), "routes are stored") })
 }
 
@@ -195,4 +219,20 @@ func (r *run) freezeOwner() {
 	}
 	testenv.Eventually(r.T, "the takeover", func() bool { return r.owner() != i })
 	r.letDeliver()
+}
+
+// dropStream gets the route to a relay with a stream, and ends that on the server's side, which drops a temporary slot.
+func (r *run) dropStream() {
+	find, end := `SELECT active_pid::bigint FROM pg_replication_slots WHERE confirmed_flush_lsn IS NOT NULL`, `SELECT pg_terminate_backend(%d)`
+	if r.Dialect == db.MySQL {
+		find, end = `SELECT id FROM information_schema.processlist WHERE command = 'Binlog Dump' ORDER BY id`, `KILL %d`
+	}
+	testenv.Eventually(r.T, "a stream to end", func() bool {
+		if r.sources[r.owner()] == "poll" {
+			r.replaceOwner(syscall.SIGTERM)
+		}
+		var id int64
+		err := r.Pool.Run(r.Context(), db.Statement{SQL: find, Row: func(row db.Row) error { return row.Scan(&id) }})
+		return err == nil && id != 0 && r.Pool.Run(r.Context(), db.Statement{SQL: fmt.Sprintf(end, id)}) == nil
+	})
 }

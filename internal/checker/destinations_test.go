@@ -24,8 +24,11 @@ type destination struct {
 }
 
 var destinations = map[string]func(t *testing.T, topic string) destination{
-	"webhook": webhook,
-	"nats":    jetStream,
+	"webhook":  webhook,
+	"nats":     jetStream,
+	"kafka":    kafka,
+	"rabbitmq": rabbitMQ,
+	"redis":    redisStream,
 }
 
 // webhook fails some requests, before or after it has accepted them.

@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/handoff/handoff/cdc"
 	"github.com/handoff/handoff/internal/event"
 	"github.com/handoff/handoff/internal/store"
 	"github.com/handoff/handoff/retry"
@@ -26,6 +27,8 @@ type Config struct {
 	Routes     []Route
 	Logger     *slog.Logger
 	MaxPayload int
+	// Source, if set, tells the routes when to read.
+	Source cdc.Source
 	// Lease is how long a route stays with an owner that has gone silent.
 	Lease time.Duration
 	// StopTimeout is how long a stop waits for the sends in flight.

@@ -53,7 +53,9 @@ type page struct {
 	moved    bool // whether progress differs from the last page's
 	rows     int  // of any topic
 	more     bool
-	err      error
+	// hasNewest says that the row of the last notice has been read, and complete that nothing else is awaited.
+	hasNewest, complete bool
+	err                 error
 }
 
 const (
@@ -62,16 +64,19 @@ const (
 	manyHoles = 128
 )
 
-// read returns the next events. checkHeld says that some keys may have parked events.
-func (r *reader) read(ctx context.Context, checkHeld bool) page {
+// read returns the next events. checkHeld says that some keys may have parked events,
+// and newest is the row of the last notice.
+func (r *reader) read(ctx context.Context, checkHeld bool, newest int64) page {
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
 	var (
-		read store.Page
-		err  error
+		read     store.Page
+		numbered position.Position
+		err      error
 	)
-	if !r.behind {
-		r.unnumbered, err = r.store.Number(ctx)
+	wasBehind := r.behind
+	if !wasBehind {
+		numbered, r.unnumbered, err = r.store.Number(ctx)
 	}
 	if err == nil {
 		read, err = r.next(ctx)
@@ -83,6 +88,11 @@ func (r *reader) read(ctx context.Context, checkHeld bool) page {
 	p := page{items: read.Items, rows: len(read.Seqs), more: r.behind || r.unnumbered}
 	p.moved = r.cursor.Advance(read.Seqs, read.LastID, read.Through)
 	p.progress = r.cursor.Progress
+	if p.hasNewest = newest <= r.cursor.Mark(); r.store.Numbered() {
+		p.hasNewest = newest == 0 || numbered.Has(newest)
+	}
+	hot, cold := r.cursor.Holes()
+	p.complete = p.hasNewest && !wasBehind && hot+cold == 0
 	r.size.note(len(read.Seqs), read.Bytes, pageBudget)
 	if checkHeld && len(p.items) > 0 {
 		if p.held, err = r.store.Held(ctx, r.route.Name, p.items); err != nil {

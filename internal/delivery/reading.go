@@ -13,6 +13,10 @@ import (
 const (
 	busyPoll = time.Millisecond
 	idlePoll = 90 * time.Millisecond
+	// safetyPoll is the interval while a stream tells of each commit. It finds a writer that bypasses the change log.
+	safetyPoll = 5 * time.Minute
+	// hurriedReads follow a notice without a pause: a commit is in the change log a moment before a query can see it.
+	hurriedReads = 3
 )
 
 // reading is a session's state about the log.
@@ -22,6 +26,9 @@ type reading struct {
 	readRunning bool
 	readAt      time.Duration
 	lastRowAt   time.Duration
+	feed        *feed
+	noticed     bool // since the last read began
+	hurry       int
 	// progress covers exactly the events that were admitted to the table.
 	progress position.Progress
 	moved    bool // since the last save
@@ -43,10 +50,14 @@ func (s *session) startRead(ctx context.Context) {
 	case s.reader == nil || s.table.Backlogged():
 	case full(room):
 		s.startLookAhead(ctx)
-	case s.due(s.readAt):
-		s.readRunning = true
-		checkHeld := s.holds
-		s.jobs.Go(func() { s.pages <- s.reader.read(ctx, checkHeld) })
+	case s.noticed || s.due(s.readAt):
+		s.readRunning, s.noticed = true, false
+		checkHeld, trusted, newest := s.holds, s.feed.trusted(), s.feed.newest.Load()
+		s.jobs.Go(func() {
+			p := s.reader.read(ctx, checkHeld, newest)
+			p.complete = p.complete && trusted
+			s.pages <- p
+		})
 	}
 }
 
@@ -63,7 +74,11 @@ func (s *session) endRead(p page) error {
 	if p.rows > 0 {
 		s.lastRowAt = s.now
 	}
-	if s.readAt = s.now; !p.more {
+	switch s.readAt, s.hurry = s.now, s.hurry-1; {
+	case p.more || !p.hasNewest && s.hurry > 0:
+	case p.complete:
+		s.readAt += safetyPoll
+	default:
 		s.readAt += min(max((s.now-s.lastRowAt)/16, busyPoll), idlePoll)
 	}
 	return nil

@@ -55,7 +55,7 @@ func newSession(ctx context.Context, sup *supervisor, route Route, t *tenure, lo
 			Route: route.Name, Limits: limits, MaxAttempts: route.MaxAttempts, Backoff: route.Backoff,
 			Log: logBudget, Parked: parkedBudget,
 		}, t.LastTurn),
-		reading: reading{progress: cursor.Progress, pages: make(chan page, 1), sightings: make(chan int64, 1)},
+		reading: reading{feed: sup.feed, progress: cursor.Progress, pages: make(chan page, 1), sightings: make(chan int64, 1)},
 		saving:  saving{holds: true, saves: make(chan saved, 1)},
 	}
 	if route.Kind == store.LogRoute {
@@ -72,6 +72,7 @@ func newSession(ctx context.Context, sup *supervisor, route Route, t *tenure, lo
 func (s *session) run(ctx context.Context, stop, nudge <-chan struct{}) error {
 	timer := time.NewTimer(never)
 	defer timer.Stop()
+	notices := s.feed.wakes[s.route.Name]
 	for timerAt := never; ; {
 		s.now, s.wakeAt = s.tenure.now(), never
 		s.sender.collect(s.report)
@@ -95,6 +96,8 @@ func (s *session) run(ctx context.Context, stop, nudge <-chan struct{}) error {
 			s.endLookAhead(seq)
 		case result := <-s.saves:
 			err = s.endSave(result)
+		case <-notices:
+			s.noticed, s.hurry = true, hurriedReads
 		case <-nudge:
 			s.loadAt = 0
 		case <-s.route.Parked:
@@ -214,6 +217,9 @@ func (s *session) trouble() string {
 	}
 	if longest := s.sender.longest(); longest > min(s.Lease/2, s.route.Timeout) {
 		return fmt.Sprintf("a send has had no answer from the destination for %s", longest.Round(100*time.Millisecond))
+	}
+	if text := s.feed.trouble.Load(); text != nil {
+		return *text
 	}
 	if s.route.Trouble != nil {
 		return s.route.Trouble()

@@ -19,6 +19,7 @@ type supervisor struct {
 	Config
 	owner   string
 	slots   []*slot
+	feed    *feed
 	ended   chan *slot
 	logRows atomic.Int64 // about how many rows the log has
 	lastErr string       // so that an outage of the database is logged once
@@ -47,7 +48,7 @@ var databaseBackoff = retry.Backoff{Initial: 50 * time.Millisecond, Max: 2 * tim
 func Run(ctx context.Context, config Config, ready func()) error {
 	host, _ := os.Hostname()
 	s := &supervisor{
-		Config: config, ended: make(chan *slot, len(config.Routes)),
+		Config: config, feed: newFeed(config), ended: make(chan *slot, len(config.Routes)),
 		owner: fmt.Sprintf("%s:%d:%s", host, os.Getpid(), strings.ToLower(rand.Text()[:6])),
 	}
 	for _, route := range config.Routes {
@@ -72,6 +73,7 @@ func Run(ctx context.Context, config Config, ready func()) error {
 		ready()
 	}
 	defer s.expireClaims(ctx)()
+	defer s.feed.want(ctx, false)
 	defer s.stopAll()
 	return s.watch(ctx)
 }
@@ -83,6 +85,9 @@ func (s *supervisor) register(ctx context.Context) error {
 		return err
 	}
 	if err := s.Store.CheckLog(ctx); err != nil {
+		return err
+	}
+	if err := s.feed.check(ctx); err != nil {
 		return err
 	}
 	routes := make([]store.NewRoute, len(s.Routes))
@@ -180,10 +185,11 @@ func (s *supervisor) round(parent context.Context, round int) error {
 		}
 		readsLog = readsLog || slot.stop != nil && slot.Kind == store.LogRoute
 	}
+	s.feed.want(parent, readsLog)
 	if len(refusals) == len(s.slots) {
 		return errors.Join(refusals...)
 	}
-	if err := s.bid(ctx, routes); err != nil || !readsLog || round%3 != 2 {
+	if err := s.bid(ctx, routes); err != nil || !readsLog || round%3 != 2 || s.feed.quiet() {
 		return err
 	}
 	return s.inspect(ctx)

@@ -36,7 +36,7 @@ type Event struct {
 
 	// Seq is the event's number in the log. Enqueue ignores it.
 	Seq int64
-	// Time is when the event was enqueued, on the database's clock. Enqueue ignores it.
+	// Time is when the event was enqueued or, if it was delayed, came due, on the database's clock. Enqueue ignores it.
 	Time time.Time
 	// Cause names the request or consumed event that led to this one.
 	Cause string

@@ -13,11 +13,24 @@ import (
 	"github.com/go-sql-driver/mysql"
 )
 
-// Open returns a pool for mysql://user:password@host:port/database?options, with the options of the driver's DSN.
-// It makes no connection.
+// Open returns a pool for the URL. It makes no connection.
 func Open(u *url.URL) (*sql.DB, error) {
+	config, err := Config(u)
+	if err != nil {
+		return nil, err
+	}
+	connector, err := mysql.NewConnector(config)
+	if err != nil {
+		return nil, err
+	}
+	return sql.OpenDB(connector), nil
+}
+
+// Config reads mysql://user:password@host:port/database?options, with the options of the driver's DSN.
+func Config(u *url.URL) (*mysql.Config, error) {
+	address := net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), "3306"))
 	// Without interpolation, each statement costs three round trips. The URL's own options come later and win.
-	config, err := mysql.ParseDSN("/?interpolateParams=true&" + strings.ReplaceAll(u.RawQuery, "/", "%2F"))
+	config, err := mysql.ParseDSN("tcp(" + address + ")/?interpolateParams=true&" + strings.ReplaceAll(u.RawQuery, "/", "%2F"))
 	if err != nil {
 		return nil, err
 	}
@@ -26,13 +39,7 @@ func Open(u *url.URL) (*sql.DB, error) {
 	}
 	config.User = u.User.Username()
 	config.Passwd, _ = u.User.Password()
-	config.Net, config.Addr = "tcp", net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), "3306"))
 	config.Timeout = cmp.Or(config.Timeout, 10*time.Second)
-	config.TLS = nil                   // Made anew from the tls option, for this host.
 	config.Logger = &mysql.NopLogger{} // It only repeats the errors that it returns.
-	connector, err := mysql.NewConnector(config)
-	if err != nil {
-		return nil, err
-	}
-	return sql.OpenDB(connector), nil
+	return config, nil
 }

@@ -25,6 +25,12 @@ func (p Position) Low() int64 {
 // Unseen returns what is owed and everything above the mark.
 func (p Position) Unseen() Ranges { return append(slices.Clip(p.Owed), Range{p.Mark + 1, End}) }
 
+// Has reports whether seq is neither owed nor above the mark.
+func (p Position) Has(seq int64) bool {
+	_, rest := p.Owed.split(seq - 1)
+	return seq <= p.Mark && (len(rest) == 0 || rest[0].First > seq)
+}
+
 // Saw returns the position after the ascending seqs, all of them unseen so far. It leaves MarkID to the caller.
 func (p Position) Saw(seqs []int64) Position {
 	if last := seqs[len(seqs)-1]; last > p.Mark {

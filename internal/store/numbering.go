@@ -25,39 +25,40 @@ const (
 // everyRow is the ranges of a look that does without the hint.
 var everyRow = position.Ranges{{First: 1, Last: position.End}}
 
-// Number gives the committed rows that lack one their seq, where the dialect needs that, and reports whether more may wait.
-func (s *Store) Number(ctx context.Context) (more bool, err error) {
+// Numbered reports whether rows have a seq only once [Store.Number] has given them one.
+func (s *Store) Numbered() bool { return s.numbered }
+
+// Number gives the committed rows that lack one their seq, where the dialect needs that.
+// It returns which ids have been numbered, and whether more rows may wait.
+func (s *Store) Number(ctx context.Context) (seen position.Position, more bool, err error) {
 	if !s.numbered {
-		return false, nil
+		return seen, false, nil
 	}
 	// A look without the lock, so that an idle relay writes nothing.
-	var (
-		seen position.Position
-		last int64
-	)
+	var last int64
 	if err := s.pool.Run(ctx, selectSeen(``, &seen, &last)); err != nil {
-		return false, err
+		return seen, false, err
 	}
 	began := time.Now()
 	ids, err := s.unnumbered(ctx, s.pool, seen.Unseen(), 1)
 	if err != nil {
-		return false, err
+		return seen, false, err
 	}
 	forget, err := s.holesAreUseless(ctx, seen, time.Since(began))
 	if err != nil || len(ids) == 0 && !forget {
-		return false, err
+		return seen, false, err
 	}
 
 	tx, err := s.begin(ctx, selectSeen(` FOR UPDATE`, &seen, &last))
 	if err != nil {
-		return false, err
+		return seen, false, err
 	}
 	defer tx.Rollback()
 	if forget {
 		seen.Owed = seen.Owed.Merge(1)
 	}
 	if ids, err = s.unnumbered(ctx, tx, seen.Unseen(), numberRows); err != nil {
-		return false, err
+		return seen, false, err
 	}
 	var statements []db.Statement
 	if len(ids) > 0 {
@@ -67,7 +68,7 @@ func (s *Store) Number(ctx context.Context) (more bool, err error) {
 		statements = append(statements, s.statement(`UPDATE handoff_events FORCE INDEX (PRIMARY) SET seq = row_id + ? WHERE ?`,
 			offset, between("row_id", position.RangesOf(ids))))
 	}
-	return len(ids) == numberRows, tx.Commit(ctx, append(statements, s.statement(
+	return seen, len(ids) == numberRows, tx.Commit(ctx, append(statements, s.statement(
 		`UPDATE handoff_log SET last_seq = ?, row_mark = ?, row_holes = ? WHERE id = 1`, last, seen.Mark, seen.Owed.Merge(maxRowHoles).Encode()))...)
 }
 
@@ -102,7 +103,7 @@ func (s *Store) holesAreUseless(ctx context.Context, seen position.Position, hin
 // numberAll numbers every row that has committed by now.
 func (s *Store) numberAll(ctx context.Context) error {
 	for {
-		if more, err := s.Number(ctx); !more || err != nil {
+		if _, more, err := s.Number(ctx); !more || err != nil {
 			return err
 		}
 	}

@@ -61,12 +61,14 @@ func (s *Store) saveChanges(ctx context.Context, route string, move db.Statement
 		}
 	}
 	dueAt := splice(`CASE v.new_state WHEN 'queued' THEN NULL WHEN 'delayed' THEN v.due ELSE ? + v.due END`, s.now)
+	// A delayed event happens when it is due. With the time of its enqueue, an inbox could take it for older than its claims.
+	happened := splice(`CASE v.new_state WHEN 'delayed' THEN v.due ELSE ? END`, s.micros("created_at"))
 	if len(copies) > 0 {
 		slices.SortFunc(copies, func(a, b *lanes.Change) int { return int(a.Turn - b.Turn) })
 		statements = append(statements, counting(s.statement(`INSERT INTO handoff_parked (`+parkedColumns+`)
 			SELECT ?, v.new_turn, nullif(v.new_lane, 0), v.new_state, ?, v.new_attempts, v.error, seq, ?, `+payloadSize+`, `+contentColumns+`
 			FROM ?`+s.withEvent,
-			route, dueAt, s.micros("created_at"), s.changeTable(copies, func(c *lanes.Change) int64 { return c.Seq })), &copied))
+			route, dueAt, happened, s.changeTable(copies, func(c *lanes.Change) int64 { return c.Seq })), &copied))
 	}
 	if len(updates) > 0 {
 		statements = append(statements, s.statement(`?`, s.updateParked(route,

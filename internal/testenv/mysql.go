@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -15,7 +16,7 @@ import (
 
 // StartMariaDB starts a new server. Its URL names the database "handoff", as an account with ordinary table privileges.
 // Without fsync, commits still survive [Server.Kill].
-func StartMariaDB(fsync bool) (*Server, error) {
+func StartMariaDB(fsync bool, options ...string) (*Server, error) {
 	program, err := find("mariadbd")
 	if err != nil {
 		return nil, err
@@ -34,13 +35,14 @@ func StartMariaDB(fsync bool) (*Server, error) {
 			host, port, _ := net.SplitHostPort(s.Addr)
 			accounts, err := s.write("accounts.sql", "CREATE DATABASE IF NOT EXISTS handoff;\nCREATE USER IF NOT EXISTS app@'%';\n"+
 				"GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, DROP ON `handoff%`.* TO app@'%';\n"+
-				"CREATE USER IF NOT EXISTS owner@'%';\nGRANT ALL ON `handoff%`.* TO owner@'%';\n")
+				"CREATE USER IF NOT EXISTS owner@'%';\nGRANT ALL ON `handoff%`.* TO owner@'%';\n"+
+				"CREATE USER IF NOT EXISTS admin@'%';\nGRANT ALL ON *.* TO admin@'%';\n")
 			args := append(common(s), "--bind-address="+host, "--port="+port, "--socket=socket", "--init-file="+accounts,
 				"--skip-name-resolve", "--max-connections=500", "--default-time-zone=+09:00")
 			if !fsync {
 				args = append(args, "--innodb-flush-log-at-trx-commit=2", "--innodb-file-per-table=0", "--sync-frm=0")
 			}
-			return args, err
+			return append(args, options...), err
 		},
 	}, func(s *Server) error {
 		defer s.forget()
@@ -95,8 +97,25 @@ func AsOwner(t testing.TB, d Database) Database {
 }
 
 // OwnMariaDB starts a server for this test alone.
-func OwnMariaDB(t testing.TB) *Server {
+func OwnMariaDB(t testing.TB, options ...string) *Server {
 	t.Helper()
-	s, err := StartMariaDB(false)
+	s, err := StartMariaDB(false, options...)
 	return own(t, s, err)
+}
+
+// OwnMariaDBWithBinlog is [OwnMariaDB] with a row binlog, and a URL whose account may do anything.
+func OwnMariaDBWithBinlog(t testing.TB) *Server {
+	t.Helper()
+	s := OwnMariaDB(t, "--log-bin=binlog", "--binlog-format=ROW")
+	s.URL = strings.Replace(s.URL, "//app@", "//admin@", 1)
+	return s
+}
+
+// MySQLWithBinlog returns the URL of an empty database on such a server, or on the one that HANDOFF_TEST_MYSQL_BINLOG names.
+func MySQLWithBinlog(t testing.TB) string {
+	t.Helper()
+	if serverURL := os.Getenv(mysqlVariable + "_BINLOG"); serverURL != "" {
+		return freshDatabase(t, serverURL, CreateMySQLDatabase)
+	}
+	return OwnMariaDBWithBinlog(t).URL
 }
