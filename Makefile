@@ -11,7 +11,7 @@ test: test-go test-web
 # The tests start and stop their own servers. Results are not cached, since Go cannot see a server change.
 test-go:
 	@scripts/install-tools gcc postgresql pgbouncer mariadb-server nats-server rabbitmq-server redis-server kcat
-	HANDOFF_TEST_STRICT=1 go test -race -count=1 -timeout=15m ./...
+	HANDOFF_TEST_STRICT=1 go test -race -count=1 -parallel=3 -timeout=15m ./...
 
 test-web: $(WEB_MODULES)
 	@scripts/install-tools chromium

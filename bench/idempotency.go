@@ -60,7 +60,7 @@ func answering(w http.ResponseWriter, r *http.Request, work func(body []byte) ([
 	}
 	w.Header().Set("Content-Type", contentType)
 	w.WriteHeader(http.StatusCreated)
-	_, err = w.Write(body) //nolint:gosec // It holds a number.
+	_, err = w.Write(body)
 	return err
 }
 

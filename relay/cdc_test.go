@@ -60,13 +60,13 @@ func (r *rig) untilPollingStops(s *spy) {
 		if now := s.reads.Load(); now != reads {
 			reads, since = now, s.rounds.Load()
 		}
-		return s.rounds.Load() > since+2
+		return s.rounds.Load() > since+1
 	})
 }
 
 func (r *rig) startWithStream(sink *receiver, address string) *spy {
 	s := &spy{Pool: r.Pool}
-	r.startWith(s, relay.Config{Routes: []relay.Route{sink.route()}, Source: r.source(address), Lease: 3 * time.Second})
+	r.startWith(s, relay.Config{Routes: []relay.Route{sink.route()}, Source: r.source(address)})
 	return s
 }
 

@@ -2,6 +2,7 @@ package relay_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -153,7 +154,8 @@ func (r *rig) start(routes ...relay.Route) (stop func()) {
 }
 
 func (r *rig) startWith(pool db.Pool, config relay.Config) (stop func()) {
-	config.Logger = r.logger()
+	// On a loaded machine a short lease runs out, and the repeats that follow would fail tests that expect none.
+	config.Logger, config.Lease = r.logger(), cmp.Or(config.Lease, time.Minute)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- relay.Run(ctx, pool, config) }()

@@ -62,6 +62,9 @@ const (
 	DefaultTimeout     = 30 * time.Second
 )
 
+// tick paces the work on routes and leases. A standby takes over within the lease and one tick.
+func (c *Config) tick() time.Duration { return min(c.Lease/6, time.Second) }
+
 // databaseTimeout bounds each piece of work in the database.
 const databaseTimeout = 30 * time.Second
 

@@ -52,7 +52,7 @@ func (s *supervisor) own(stop context.Context, route Route, nudge <-chan struct{
 	if err != nil && !errors.Is(err, store.ErrLeaseLost) {
 		trouble = "the relay was interrupted: " + lanes.ErrorText(err)
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(stop), s.Lease/2)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(stop), min(s.Lease/2, databaseTimeout))
 	defer cancel()
 	if released := s.Store.Release(ctx, t.Lease, trouble); err == nil {
 		logger.Info("route stopped")
@@ -105,7 +105,7 @@ func (s *supervisor) acquire(stop context.Context, route Route) (*tenure, error)
 
 // renew keeps the lease until ctx ends, and returns the error that ends it sooner.
 func (s *supervisor) renew(ctx context.Context, t *tenure, trouble func() string) error {
-	ticker := time.NewTicker(s.Lease / 4)
+	ticker := time.NewTicker(s.tick() * 3 / 2)
 	defer ticker.Stop()
 	for {
 		select {

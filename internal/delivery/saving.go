@@ -125,7 +125,7 @@ func (s *session) endSave(result saved) error {
 	case load.More:
 		s.loadAt = s.now
 	case result.excepted:
-		s.loadAt = min(s.loadAt, s.now+s.Lease/12)
+		s.loadAt = min(s.loadAt, s.now+s.tick()/2)
 	}
 	if load.NextDue > 0 {
 		s.loadAt = min(s.loadAt, s.now+max(load.NextDue, 2*time.Millisecond))

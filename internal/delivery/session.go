@@ -185,7 +185,7 @@ func (s *session) review() {
 	if !s.due(s.reviewAt) {
 		return
 	}
-	s.reviewAt = s.now + s.Lease/12
+	s.reviewAt = s.now + s.tick()/2
 	s.due(s.reviewAt)
 	var text string
 	if outages := s.table.Outages(s.now); len(outages) > 0 {
@@ -215,7 +215,7 @@ func (s *session) trouble() string {
 	if text := *s.outageText.Load(); text != "" {
 		return text
 	}
-	if longest := s.sender.longest(); longest > min(s.Lease/2, s.route.Timeout) {
+	if longest := s.sender.longest(); longest > min(3*s.tick(), s.route.Timeout) {
 		return fmt.Sprintf("a send has had no answer from the destination for %s", longest.Round(100*time.Millisecond))
 	}
 	if text := s.feed.trouble.Load(); text != nil {

@@ -114,8 +114,6 @@ func (s *supervisor) fatal(ctx context.Context, err error) bool {
 }
 
 func (s *supervisor) watch(ctx context.Context) error {
-	// A standby takes over within the lease and one such interval.
-	interval := s.Lease / 6
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for round := 0; ; {
@@ -125,7 +123,7 @@ func (s *supervisor) watch(ctx context.Context) error {
 		case slot := <-s.ended:
 			timer.Reset(s.sessionEnded(slot))
 		case <-timer.C:
-			timer.Reset(interval)
+			timer.Reset(s.tick())
 			if err := s.round(ctx, round); s.fatal(ctx, err) {
 				return err
 			}
@@ -146,7 +144,7 @@ func (s *supervisor) sessionEnded(slot *slot) time.Duration {
 	}
 	wait := databaseBackoff.Delay(slot.failures)
 	slot.notBefore = time.Now().Add(wait)
-	return min(wait, s.Lease/6)
+	return min(wait, s.tick())
 }
 
 func (s *supervisor) stopAll() {
