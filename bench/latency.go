@@ -22,7 +22,7 @@ const (
 	p99Column = 1
 )
 
-var percentileColumns = []string{"p50, ms", "p99, ms"}
+var percentileColumns = []string{"p50, ms", "p99, ms", "p99 of the transaction alone, ms"}
 
 func init() {
 	normal := func(t *trial, s system) (figures, error) { return latency(t, s, false) }
@@ -76,9 +76,11 @@ func latency(t *trial, s system, troubled bool) (figures, error) {
 	}
 
 	var began []time.Time
+	transactions := make([]time.Duration, n)
 	if _, err := t.measure(func() (err error) {
 		startRelay(t, box, to)
 		began, err = paced(t.ctx, n, func(ctx context.Context, number int) error {
+			defer func(start time.Time) { transactions[number] = time.Since(start) }(time.Now())
 			if err := one(ctx, events(number)); !errors.Is(err, errRollback) {
 				return err
 			}
@@ -101,7 +103,7 @@ func latency(t *trial, s system, troubled bool) (figures, error) {
 		committed++
 	}
 	if err := to.verify(committed); err != nil || blocked {
-		return figures{math.Inf(1), math.Inf(1)}, err
+		return figures{math.Inf(1), math.Inf(1), math.Inf(1)}, err
 	}
 	var delays []time.Duration
 	for number := warmUp; number < n; number++ {
@@ -112,7 +114,7 @@ func latency(t *trial, s system, troubled bool) (figures, error) {
 			delays = append(delays, to.at[number].Sub(began[number]))
 		}
 	}
-	return percentiles(delays, 0.5, 0.99), nil
+	return append(percentiles(delays, 0.5, 0.99), percentiles(transactions[warmUp:], 0.99)...), nil
 }
 
 // paced starts work for each number below n on schedule, however long earlier calls take, and returns when each began.

@@ -11,8 +11,11 @@ import (
 // The log is polled: NOTIFY in the writers' transactions would halve their throughput.
 // The interval grows with the time since the last event.
 const (
-	busyPoll = time.Millisecond
-	idlePoll = 90 * time.Millisecond
+	// A trickle of events is read sooner than a flood, where each read would take the processor from writers.
+	tricklePoll = 250 * time.Microsecond
+	floodPoll   = time.Millisecond
+	floodRows   = 4
+	idlePoll    = 90 * time.Millisecond
 	// safetyPoll is the interval while a stream tells of each commit. It finds a writer that bypasses the change log.
 	safetyPoll = 5 * time.Minute
 	// hurriedReads follow a notice without a pause: a commit is in the change log a moment before a query can see it.
@@ -78,8 +81,10 @@ func (s *session) endRead(p page) error {
 	case p.more || !p.hasNewest && s.hurry > 0:
 	case p.complete:
 		s.readAt += safetyPoll
+	case p.rows >= floodRows:
+		s.readAt += floodPoll
 	default:
-		s.readAt += min(max((s.now-s.lastRowAt)/16, busyPoll), idlePoll)
+		s.readAt += min(max((s.now-s.lastRowAt)/16, tricklePoll), idlePoll)
 	}
 	return nil
 }

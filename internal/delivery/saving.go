@@ -42,9 +42,9 @@ type saved struct {
 // loadBudget bounds one load, which waits until that much is free.
 var loadBudget = lanes.Budget{Count: parkedBudget.Count / 2, Bytes: parkedBudget.Bytes / 2}
 
-func (s *session) startSave(ctx context.Context) {
+func (s *session) startSave(ctx context.Context) (started bool) {
 	if s.saveRunning {
-		return
+		return false
 	}
 	anything, parks, urgent := s.table.Unsaved()
 	_, room := s.table.Room()
@@ -53,10 +53,11 @@ func (s *session) startSave(ctx context.Context) {
 	write := urgent || parks && (load || s.due(s.savedAt+max(parkEvery, 2*s.saveCost))) ||
 		(anything || s.moved) && s.due(s.savedAt+max(saveEvery, 10*s.saveCost))
 	if !write && !load {
-		return
+		return false
 	}
 	job := s.beginSave(write, load || mayLoad && (parks || urgent))
 	s.jobs.Go(func() { s.saves <- job(ctx) })
+	return true
 }
 
 // beginSave returns the job, which touches nothing that the loop owns. write must be set if any rows are to be parked.

@@ -79,7 +79,9 @@ func (s *session) run(ctx context.Context, stop, nudge <-chan struct{}) error {
 		s.dispatch()
 		s.shed()
 		s.review()
-		s.startSave(ctx)
+		if s.startSave(ctx) {
+			s.dispatch() // It may have waited for that.
+		}
 		s.startRead(ctx)
 		if s.wakeAt < timerAt {
 			timerAt = s.wakeAt
@@ -124,7 +126,7 @@ func (s *session) due(at time.Duration) bool {
 func (s *session) report(item *lanes.Item, err error) { s.table.Report(item, err, s.now) }
 
 func (s *session) dispatch() {
-	for s.sender.free() && !s.tenure.expired() {
+	for s.sender.free() && !s.tenure.expired() && !s.table.Backlogged() {
 		batch := s.table.Next(s.now)
 		if len(batch) == 0 {
 			if at, waiting := s.table.NextProbe(); waiting {
@@ -139,7 +141,7 @@ func (s *session) dispatch() {
 // shed parks what fills the memory while the sink has room. It looks at every lane, so it runs seldom unless it finds something.
 func (s *session) shed() {
 	log, parked := s.table.Room()
-	if !s.sender.free() || !full(log) && parked == parkedBudget || !s.due(s.shedAt) {
+	if !s.sender.free() || s.table.Backlogged() || !full(log) && parked == parkedBudget || !s.due(s.shedAt) {
 		return
 	}
 	if !s.table.Shed(s.now, s.starving) {

@@ -36,8 +36,8 @@ func (t *Table) Unsaved() (anything, parks, urgent bool) {
 	return parks || t.confirmed > 0, parks, t.hungry || parks && (t.log.full() || t.Backlogged())
 }
 
-// Backlogged reports whether reading has to wait until the changes are saved.
-func (t *Table) Backlogged() bool { return len(t.changes) >= t.log.limit.Count }
+// Backlogged reports whether reading and sending have to wait until a save takes the changes.
+func (t *Table) Backlogged() bool { return len(t.changes) >= t.log.limit.Count/4 }
 
 // BeginSave returns what to write. No other save may begin before [Table.EndSave],
 // and if this one fails the table must be dropped. Without write it only prepares a load,

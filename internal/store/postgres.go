@@ -35,6 +35,10 @@ var postgres = (&dialect{
 	// A limit that the planner cannot see makes it choose the index scan, which stops early.
 	// With a constant it may collect and sort the whole backlog for each page.
 	inRanges: func(columns fragment, ranges position.Ranges, where fragment, limit int64) fragment {
+		if len(ranges) == 1 {
+			return splice(`SELECT ? FROM handoff_events WHERE seq BETWEEN ? AND ? AND ? ORDER BY seq LIMIT (SELECT ?::bigint)`,
+				columns, ranges[0].First, ranges[0].Last, where, limit)
+		}
 		return splice(`SELECT e.* FROM ?, LATERAL (
 			SELECT ? FROM handoff_events WHERE seq BETWEEN v.first AND v.last AND ? ORDER BY seq LIMIT (SELECT ?::bigint)
 		) e LIMIT ?`, unnest(rangeColumns(ranges)...), columns, where, limit, limit)
