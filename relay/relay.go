@@ -112,7 +112,7 @@ func Run(ctx context.Context, pool db.Pool, config Config) error {
 				cancel()
 			})
 		}
-		chores.Go(func() { retain(ctx, routes.Store, cmp.Or(config.Retention, defaultRetention), routes.Logger) })
+		keepHouse(ctx, &chores, routes.Store, cmp.Or(config.Retention, defaultRetention), routes.Logger)
 	})
 	cancel()
 	chores.Wait()

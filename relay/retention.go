@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/handoff/handoff/internal/store"
@@ -13,6 +14,10 @@ import (
 const Forever = time.Duration(math.MaxInt64)
 
 const defaultRetention = 7 * 24 * time.Hour
+
+func keepHouse(ctx context.Context, chores *sync.WaitGroup, s *store.Store, keep time.Duration, logger *slog.Logger) {
+	chores.Go(func() { retain(ctx, s, keep, logger) })
+}
 
 // retain deletes old events in small steps until ctx ends. Every relay does so; the steps take turns under a lock.
 func retain(ctx context.Context, s *store.Store, keep time.Duration, logger *slog.Logger) {

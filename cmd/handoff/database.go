@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"os/user"
 	"strings"
 	"time"
 
@@ -47,7 +48,17 @@ func (f databaseFlag) withStore(ctx context.Context, command func(context.Contex
 	if err := s.CheckSchema(ctx); err != nil {
 		return err
 	}
-	return command(ctx, s)
+	return command(store.WithActor(ctx, operator()), s)
+}
+
+// operator names who runs this command, for the audit record. Behind sudo that is not root.
+func operator() string {
+	name := os.Getenv("SUDO_USER")
+	if u, err := user.Current(); err == nil {
+		name = cmp.Or(name, u.Username)
+	}
+	host, _ := os.Hostname()
+	return cmp.Or(os.Getenv("HANDOFF_ACTOR"), name+"@"+host)
 }
 
 type access struct {

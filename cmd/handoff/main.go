@@ -15,14 +15,19 @@ import (
 )
 
 type commands struct {
-	Migrate migrateCommand `cmd:"" help:"Create or upgrade Handoff's tables, or print the SQL that does."`
-	Relay   relayCommand   `cmd:"" help:"Deliver events until stopped."`
-	Status  statusCommand  `cmd:"" help:"Show each route's backlog and owner, and why it is stuck."`
-	Dead    deadCommands   `cmd:"" help:"Look at, retry or skip the events that wait for a person."`
-	Route   routeCommands  `cmd:"" help:"List, pause, resume, move or delete routes."`
-	Adopt   adoptCommand   `cmd:"" help:"Take over an outbox table that your application already writes."`
-	Send    sendCommand    `cmd:"" help:"Make an HTTP request take effect once, however often this runs, and prove it."`
-	Demo    demoCommand    `cmd:"" help:"Serve a small shop that shows each write going all the way, through faults."`
+	Migrate    migrateCommand    `cmd:"" help:"Create or upgrade Handoff's tables, or print the SQL that does."`
+	Relay      relayCommand      `cmd:"" help:"Deliver events until stopped."`
+	Status     statusCommand     `cmd:"" help:"Show each route's backlog and owner, and why it is stuck."`
+	Doctor     doctorCommand     `cmd:"" help:"Check the database, the routes and their destinations, and say what to do about each finding."`
+	Dead       deadCommands      `cmd:"" help:"Look at, retry or skip the events that wait for a person."`
+	Route      routeCommands     `cmd:"" help:"List, pause, resume, move or delete routes."`
+	Replay     replayCommand     `cmd:"" help:"Send a route's events again."`
+	Erase      eraseCommand      `cmd:"" help:"Blank the personal data that is tied to a key."`
+	Adopt      adoptCommand      `cmd:"" help:"Take over an outbox table that your application already writes."`
+	Send       sendCommand       `cmd:"" help:"Make an HTTP request take effect once, however often this runs, and prove it."`
+	Demo       demoCommand       `cmd:"" help:"Serve a small shop that shows each write going all the way, through faults."`
+	Completion completionCommand `cmd:"" help:"Print the script that completes commands and flags in a shell."`
+	Version    versionCommand    `cmd:"" help:"Print the version of this binary and of the tables that it needs."`
 }
 
 // An invocation is what a command runs with.

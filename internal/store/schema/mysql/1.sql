@@ -22,12 +22,14 @@ CREATE TABLE IF NOT EXISTS handoff_events (
     INDEX handoff_events_seq (seq, row_id)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin;
 
--- One row: retention has deleted everything up to floor_seq, and last_seq is the last number given out.
+-- One row: handoff_index covers the events up to index_seq.
+-- Retention has deleted everything up to floor_seq, and last_seq is the last number given out.
 -- Rows that lack a number lie above row_mark or in row_holes.
 -- Numbering, changing routes and deleting events lock it.
 CREATE TABLE IF NOT EXISTS handoff_log (
     id        integer PRIMARY KEY,
     floor_seq bigint NOT NULL,
+    index_seq bigint NOT NULL DEFAULT 0,
     last_seq  bigint NOT NULL,
     row_mark  bigint NOT NULL,
     row_holes blob
@@ -48,6 +50,8 @@ CREATE TABLE IF NOT EXISTS handoff_routes (
     mark_id         varbinary(1024) NOT NULL,
     owed            longblob,
     low             bigint NOT NULL,
+    start_seq       bigint NOT NULL DEFAULT 0,
+    replay          blob,
     version         bigint NOT NULL DEFAULT 0,
     owner           varbinary(320) NOT NULL DEFAULT '',
     fence           bigint NOT NULL DEFAULT 0,
@@ -63,6 +67,7 @@ CREATE TABLE IF NOT EXISTS handoff_routes (
 
 -- Copies of the events that wait. A lane is a hash of route, topic and key, and turn orders its rows.
 -- due_at is when a retrying or delayed row is due, or when it died or was skipped.
+-- error_group is a hash of last_error without its numbers and ids.
 CREATE TABLE IF NOT EXISTS handoff_parked (
     turn          bigint NOT NULL,
     lane          bigint,
@@ -71,6 +76,7 @@ CREATE TABLE IF NOT EXISTS handoff_parked (
     created_at    bigint NOT NULL,
     size          bigint NOT NULL,
     attempts      bigint NOT NULL,
+    error_group   bigint NOT NULL DEFAULT 0,
     route         varbinary(64) NOT NULL,
     state         varbinary(16) NOT NULL,
     last_error    varbinary(4096) NOT NULL,
@@ -115,4 +121,49 @@ CREATE TABLE IF NOT EXISTS handoff_sends (
     body        longblob,
     PRIMARY KEY (high, low),
     INDEX handoff_sends_age (created_at)
+) ENGINE = InnoDB;
+
+-- Where in the log an id, key or cause occurs. Relays write it behind the writers, who so pay for no index.
+CREATE TABLE IF NOT EXISTS handoff_index (
+    shard   bigint NOT NULL,
+    segment bigint NOT NULL,
+    entries longblob NOT NULL,
+    PRIMARY KEY (shard, segment)
+) ENGINE = InnoDB;
+
+-- The errors that an event had on a route before its present one, or before it was delivered.
+CREATE TABLE IF NOT EXISTS handoff_failures (
+    ended_at   bigint NOT NULL,
+    attempts   bigint NOT NULL,
+    delivered  boolean NOT NULL,
+    route      varbinary(64) NOT NULL,
+    event_id   varbinary(1024) NOT NULL,
+    topic      varbinary(1024) NOT NULL,
+    event_key  varbinary(1024),
+    last_error varbinary(4096) NOT NULL,
+    INDEX handoff_failures_event (event_id),
+    INDEX handoff_failures_age (ended_at)
+) ENGINE = InnoDB;
+
+-- How each route stood every few seconds while anything changed. oldest_at is 0 without a backlog.
+CREATE TABLE IF NOT EXISTS handoff_samples (
+    route     varbinary(64) NOT NULL,
+    taken_at  bigint NOT NULL,
+    delivered bigint NOT NULL,
+    backlog   bigint NOT NULL,
+    oldest_at bigint NOT NULL,
+    mark      bigint NOT NULL,
+    PRIMARY KEY (route, taken_at)
+) ENGINE = InnoDB;
+
+-- What people have changed.
+CREATE TABLE IF NOT EXISTS handoff_audit (
+    id      varbinary(64) PRIMARY KEY,
+    done_at bigint NOT NULL,
+    events  bigint NOT NULL,
+    actor   varbinary(1024) NOT NULL,
+    action  varbinary(64) NOT NULL,
+    route   varbinary(64) NOT NULL,
+    detail  blob NOT NULL,
+    INDEX handoff_audit_age (done_at)
 ) ENGINE = InnoDB;

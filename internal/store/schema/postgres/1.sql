@@ -16,10 +16,12 @@ CREATE TABLE handoff_events (
     payload_bytes bytea
 );
 
--- One row: retention has deleted everything up to floor_seq. Changing routes and deleting events lock it.
+-- One row: handoff_index covers the events up to index_seq.
+-- Retention has deleted everything up to floor_seq. Changing routes and deleting events lock it.
 CREATE TABLE handoff_log (
     id        integer PRIMARY KEY,
-    floor_seq bigint NOT NULL
+    floor_seq bigint NOT NULL,
+    index_seq bigint NOT NULL DEFAULT 0
 );
 
 INSERT INTO handoff_log (id, floor_seq) VALUES (1, 0);
@@ -36,6 +38,8 @@ CREATE TABLE handoff_routes (
     mark_id         text NOT NULL,
     owed            bytea,
     low             bigint NOT NULL,
+    start_seq       bigint NOT NULL DEFAULT 0,
+    replay          text,
     version         bigint NOT NULL DEFAULT 0,
     owner           text NOT NULL DEFAULT '',
     fence           bigint NOT NULL DEFAULT 0,
@@ -51,6 +55,7 @@ CREATE TABLE handoff_routes (
 
 -- Copies of the events that wait. A lane is a hash of route, topic and key, and turn orders its rows.
 -- due_at is when a retrying or delayed row is due, or when it died or was skipped.
+-- error_group is a hash of last_error without its numbers and ids.
 CREATE TABLE handoff_parked (
     turn          bigint NOT NULL,
     lane          bigint,
@@ -59,6 +64,7 @@ CREATE TABLE handoff_parked (
     created_at    bigint NOT NULL,
     size          bigint NOT NULL,
     attempts      bigint NOT NULL,
+    error_group   bigint NOT NULL DEFAULT 0,
     route         text NOT NULL,
     state         text NOT NULL,
     last_error    text NOT NULL,
@@ -108,3 +114,51 @@ CREATE TABLE handoff_sends (
 );
 
 CREATE INDEX handoff_sends_age ON handoff_sends (created_at);
+
+-- Where in the log an id, key or cause occurs. Relays write it behind the writers, who so pay for no index.
+CREATE TABLE handoff_index (
+    shard   bigint NOT NULL,
+    segment bigint NOT NULL,
+    entries bytea NOT NULL,
+    PRIMARY KEY (shard, segment)
+);
+
+-- The errors that an event had on a route before its present one, or before it was delivered.
+CREATE TABLE handoff_failures (
+    ended_at   bigint NOT NULL,
+    attempts   bigint NOT NULL,
+    delivered  boolean NOT NULL,
+    route      text NOT NULL,
+    event_id   text NOT NULL,
+    topic      text NOT NULL,
+    event_key  text,
+    last_error text NOT NULL
+);
+
+CREATE INDEX handoff_failures_event ON handoff_failures (event_id);
+
+CREATE INDEX handoff_failures_age ON handoff_failures (ended_at);
+
+-- How each route stood every few seconds while anything changed. oldest_at is 0 without a backlog.
+CREATE TABLE handoff_samples (
+    route     text NOT NULL,
+    taken_at  bigint NOT NULL,
+    delivered bigint NOT NULL,
+    backlog   bigint NOT NULL,
+    oldest_at bigint NOT NULL,
+    mark      bigint NOT NULL,
+    PRIMARY KEY (route, taken_at)
+);
+
+-- What people have changed.
+CREATE TABLE handoff_audit (
+    id      text PRIMARY KEY,
+    done_at bigint NOT NULL,
+    events  bigint NOT NULL,
+    actor   text NOT NULL,
+    action  text NOT NULL,
+    route   text NOT NULL,
+    detail  text NOT NULL
+);
+
+CREATE INDEX handoff_audit_age ON handoff_audit (done_at);
