@@ -48,11 +48,11 @@ func (f databaseFlag) withStore(ctx context.Context, command func(context.Contex
 	if err := s.CheckSchema(ctx); err != nil {
 		return err
 	}
-	return command(store.WithActor(ctx, operator()), s)
+	return command(store.WithActor(ctx, actor()), s)
 }
 
-// operator names who runs this command, for the audit record. Behind sudo that is not root.
-func operator() string {
+// actor names who runs this command, for the audit record. Behind sudo that is not root.
+func actor() string {
 	name := os.Getenv("SUDO_USER")
 	if u, err := user.Current(); err == nil {
 		name = cmp.Or(name, u.Username)
