@@ -19,6 +19,9 @@ type commands struct {
 	Relay      relayCommand      `cmd:"" help:"Deliver events until stopped."`
 	Status     statusCommand     `cmd:"" help:"Show each route's backlog and owner, and why it is stuck."`
 	Doctor     doctorCommand     `cmd:"" help:"Check the database, the routes and their destinations, and say what to do about each finding."`
+	Trace      traceCommand      `cmd:"" help:"Show one timeline from a request through its events to their consumers."`
+	Search     searchCommand     `cmd:"" help:"Find events by id, key or idempotency key."`
+	Audit      auditCommand      `cmd:"" help:"List who changed what."`
 	Dead       deadCommands      `cmd:"" help:"Look at, retry or skip the events that wait for a person."`
 	Route      routeCommands     `cmd:"" help:"List, pause, resume, move or delete routes."`
 	Replay     replayCommand     `cmd:"" help:"Send a route's events again."`
