@@ -12,6 +12,9 @@ import (
 // payloadSize is the size of a row's payload, which is known without reading it.
 const payloadSize = `(coalesce(octet_length(payload), 0) + coalesce(octet_length(payload_bytes), 0))`
 
+// ErasedType is the content type of an event whose payload and headers were erased. No route sends such an event.
+const ErasedType = "application/vnd.handoff.erased"
+
 // A content receives contentColumns. Anything may have been inserted with plain SQL.
 type content struct {
 	id, topic, key, eventType, contentType, cause, headers, text, binary sql.RawBytes

@@ -80,12 +80,12 @@ func (s *Store) Rewind(ctx context.Context) ([]Rewind, error) {
 		scanning(s.statement(`SELECT coalesce(max(mark), 0) FROM handoff_routes`), &mark)); err != nil || len(rewinds) == 0 {
 		return nil, err
 	}
-	repairs := []db.Statement{{SQL: `UPDATE handoff_log SET floor_seq = 0 WHERE id = 1`}}
+	repairs := []db.Statement{{SQL: `UPDATE handoff_log SET floor_seq = 0, index_seq = 0 WHERE id = 1`}, {SQL: `DELETE FROM handoff_index`}}
 	for _, advance := range s.advanceSequence {
 		repairs = append(repairs, s.statement(advance, max(mark, extent.Head, extent.Floor)))
 	}
 	for _, rewind := range rewinds {
-		repairs = append(repairs, s.statement(`UPDATE handoff_routes SET fence = fence + 1, ? WHERE name = ?`,
+		repairs = append(repairs, s.statement(`UPDATE handoff_routes SET fence = fence + 1, start_seq = 0, ? WHERE name = ?`,
 			setPosition(position.Position{}), rewind.Route))
 	}
 	if err := tx.Commit(ctx, repairs...); err != nil {
