@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+	"github.com/willabides/kongplete"
 )
 
 type commands struct {
@@ -52,19 +53,22 @@ func main() {
 }
 
 func run(in invocation, args []string) int {
-	helped := false
+	answered := false
 	parser := kong.Must(&commands{},
 		kong.Name("handoff"),
 		kong.Description("Handoff carries events from your database's transactions to brokers and webhooks, in order and without loss."),
 		kong.DefaultEnvars("HANDOFF"),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 110}),
 		kong.Writers(in.out, in.log),
-		kong.Exit(func(int) { helped = true }))
+		kong.Exit(func(int) { answered = true }))
+	if kongplete.Complete(parser); answered {
+		return 0
+	}
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
 	command, err := parser.Parse(args)
-	if helped {
+	if answered {
 		return 0
 	}
 	if err == nil {
