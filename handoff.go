@@ -51,6 +51,10 @@ type Outbox[Tx any] struct {
 	MaxPayload int
 	// DedupeRetention is how long a dedupe key is remembered at least. The default is 30 days.
 	DedupeRetention time.Duration
+	// ContextHeaders, if set, returns headers that Enqueue adds to its events, such as those of package tracing.
+	// An event gets none of them if it has one itself, or if they would make it invalid.
+	// They do not count when a dedupe key is repeated.
+	ContextHeaders func(ctx context.Context) map[string]string
 
 	driver db.Driver[Tx]
 	store  *store.Store
@@ -97,10 +101,15 @@ func (o *Outbox[Tx]) Enqueue(ctx context.Context, tx Tx, events ...Event) error 
 	if conflict != nil {
 		return &ConflictError{conflict.Topic, conflict.DedupeKey}
 	}
+	var ambient map[string]string
+	if o.ContextHeaders != nil {
+		ambient = o.ContextHeaders(ctx)
+	}
 	for i := range events {
 		if events[i].ID == "" {
 			events[i].ID = event.NewID()
 		}
+		event.OfferHeaders(&events[i], ambient) // After Dedupe, since they differ between honest repeats.
 	}
 	if lazy, ok := o.driver.(interface{ LazyConn(Tx) db.Conn }); ok {
 		conn = lazy.LazyConn(tx) // The insert can ride with the commit.

@@ -32,6 +32,9 @@ func (g *guard[T]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(retentionHeader, g.retention)
 	w.Header().Add(exposeHeader, exposed)
 	answer := g.answer(w, r)
+	if g.Observe != nil {
+		g.Observe(r, outcomeOf(answer))
+	}
 	answer.ServeHTTP(w, r)
 	if first, ok := answer.(*response); ok && first.stored && !first.replayed {
 		g.expire(w, r)

@@ -44,6 +44,9 @@ type Options struct {
 	Isolation sql.IsolationLevel
 	// Logger gets the reason for each 500. The default is [slog.Default].
 	Logger *slog.Logger
+	// Observe, if set, is told what became of each protected request, before it is answered.
+	// Package metrics has one.
+	Observe func(r *http.Request, outcome Outcome)
 }
 
 // Handle returns a handler that runs handler once for each scope and key, whatever the method.

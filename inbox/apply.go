@@ -34,7 +34,11 @@ func (c *Consumer) claimOf(e *event.Event) (claim store.Claim, err error) {
 
 func (c *Consumer) call(ctx context.Context, tx db.Tx, e *event.Event) (err error) {
 	defer c.survive("the handler", &err)
-	return c.handler(event.WithCause(ctx, e.ID), tx, *e)
+	ctx = event.WithCause(ctx, e.ID)
+	if c.options.Around == nil {
+		return c.handler(ctx, tx, *e)
+	}
+	return c.options.Around(ctx, c.name, *e, func(ctx context.Context) error { return c.handler(ctx, tx, *e) })
 }
 
 // tooOld reports whether the claim of an earlier delivery could have expired by now.
@@ -43,7 +47,14 @@ func (c *Consumer) tooOld(e *event.Event, now time.Time) bool {
 }
 
 // applyAlone applies one valid event. The age of a parked one was judged when it came, or by the person who retried it.
-func (c *Consumer) applyAlone(ctx context.Context, e event.Event, parked bool) error {
+func (c *Consumer) applyAlone(ctx context.Context, e event.Event, parked bool) (err error) {
+	outcome := Applied
+	defer func() {
+		if err != nil {
+			outcome = Failed
+		}
+		c.observe(outcome, 1)
+	}()
 	claim, err := c.claimOf(&e)
 	if err != nil {
 		return retry.Reject(err)
@@ -58,6 +69,7 @@ func (c *Consumer) applyAlone(ctx context.Context, e event.Event, parked bool) e
 	case err != nil:
 		return retry.Unreachable(err)
 	case verdicts[0] == store.Duplicate:
+		outcome = Duplicate
 		return nil
 	case verdicts[0] == store.Conflict:
 		return retry.Reject(errConflict)

@@ -24,6 +24,8 @@ type batch struct {
 	pace
 	// done counts the messages, from the first, whose Done has been called.
 	done int
+	// applied counts the events that the last try has committed.
+	applied int
 }
 
 // settle applies or parks each message, in order. An error is the database's.
@@ -45,9 +47,12 @@ func (b *batch) settle(ctx context.Context, messages []*message) error {
 		}
 		return nil
 	}
-	if err := b.park(ctx, messages); err != nil {
+	parked, err := b.park(ctx, messages)
+	b.observe(Applied, b.applied)
+	if err != nil {
 		return err
 	}
+	b.observeRest(len(messages)-b.applied, parked)
 	for _, m := range messages {
 		m.Done(nil)
 	}
@@ -60,6 +65,7 @@ func (b *batch) settle(ctx context.Context, messages []*message) error {
 func (b *batch) try(ctx context.Context, messages []*message) (at int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, b.options.Timeout+databaseTimeout)
 	defer cancel()
+	b.applied = 0
 	var laneIDs []int64
 	for i, m := range messages {
 		if m.laneID != 0 && (i == 0 || m.laneID != messages[i-1].laneID) {
@@ -102,6 +108,7 @@ func (b *batch) try(ctx context.Context, messages []*message) (at int, err error
 	// It fails for a deferred constraint, or for an error that a handler kept to itself.
 	switch err := tx.Commit(ctx); {
 	case err == nil:
+		b.applied = len(called)
 		return len(messages), nil
 	case ctx.Err() != nil:
 		return 0, err
@@ -166,7 +173,8 @@ func isDeadlock(err error) bool {
 	return strings.Contains(text, "deadlock") || strings.Contains(text, "40p01")
 }
 
-func (b *batch) park(ctx context.Context, messages []*message) error {
+// park returns the events that it has added, which leaves out those that are applied or parked already.
+func (b *batch) park(ctx context.Context, messages []*message) ([]store.Parking, error) {
 	var events []store.Parking
 	for _, m := range messages {
 		if m.parking != nil {
@@ -174,7 +182,7 @@ func (b *batch) park(ctx context.Context, messages []*message) error {
 		}
 	}
 	if len(events) == 0 {
-		return nil
+		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
@@ -188,5 +196,5 @@ func (b *batch) park(ctx context.Context, messages []*message) error {
 	case b.parked <- struct{}{}:
 	default:
 	}
-	return err
+	return added, err
 }

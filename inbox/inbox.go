@@ -58,6 +58,12 @@ type Options struct {
 	StopTimeout time.Duration
 	// Logger defaults to [slog.Default]. Payloads and header values are never logged.
 	Logger *slog.Logger
+	// Around, if set, runs in place of each call of the handler. It calls handle once, with ctx or a context
+	// made from it, and returns that error. Package tracing has one.
+	Around func(ctx context.Context, consumer string, e handoff.Event, handle func(context.Context) error) error
+	// Observe, if set, is told how many more events have come to an outcome. It is called concurrently,
+	// and must not block. Package metrics has one.
+	Observe func(consumer string, outcome Outcome, events int)
 }
 
 // A Consumer is a handler and the name under which it claims events. It is safe for concurrent use.

@@ -42,6 +42,10 @@ type Config struct {
 	StopTimeout time.Duration
 	// Logger defaults to [slog.Default]. Payloads and header values are never logged.
 	Logger *slog.Logger
+	// Middleware runs around every send, the first outermost. Packages metrics and tracing each have one.
+	Middleware []Middleware
+	// Ready, if set, is called once the routes are stored. It must not block.
+	Ready func()
 }
 
 // A Route takes the events of some topics to one destination. Only Sink is required.
@@ -91,6 +95,7 @@ func Run(ctx context.Context, pool db.Pool, config Config) error {
 		if err != nil {
 			return fmt.Errorf("route %q: %w", r.Name, err)
 		}
+		r.Sink = wrap(r.Sink, r.Name, config.Middleware)
 		routes.Routes = append(routes.Routes, r)
 	}
 	if config.Retention < 0 {
@@ -113,6 +118,9 @@ func Run(ctx context.Context, pool db.Pool, config Config) error {
 			})
 		}
 		keepHouse(ctx, &chores, routes.Store, cmp.Or(config.Retention, defaultRetention), routes.Logger)
+		if config.Ready != nil {
+			config.Ready()
+		}
 	})
 	cancel()
 	chores.Wait()

@@ -59,7 +59,10 @@ func (b Binding) Append(headers []Header, e *event.Event) []Header {
 		headers = append(headers, Header{subject, key}, Header{partitionKey, key})
 	}
 	for name, value := range e.Headers {
-		headers = append(headers, Header{name, escape(value, !isAttribute(name))})
+		if !isTraceContext(name) || !isPlain(value) {
+			value = escape(value, !isAttribute(name))
+		}
+		headers = append(headers, Header{name, value})
 	}
 	return headers
 }
@@ -78,6 +81,15 @@ func format(e *event.Event, escapedTopic string) (from, at, seq string) {
 }
 
 func isAttribute(name string) bool { return hasPrefixFold(name, prefix) }
+
+// isTraceContext reports whether a header is one of W3C's that may hold a '%', which their readers expect unchanged.
+func isTraceContext(name string) bool {
+	return strings.EqualFold(name, "tracestate") || strings.EqualFold(name, "baggage")
+}
+
+func isPlain(value string) bool {
+	return !strings.ContainsFunc(value, func(c rune) bool { return c < ' ' || c > '~' })
+}
 
 func hasPrefixFold(name, prefix string) bool {
 	return len(name) >= len(prefix) && strings.EqualFold(name[:len(prefix)], prefix)
@@ -105,7 +117,7 @@ func Decode(headers map[string][]string, payload []byte, drop func(name string) 
 		if isCloudEvent && isAttribute(name) {
 			value = unquote(value)
 		}
-		if isCloudEvent && name != string(HTTP) {
+		if isCloudEvent && name != string(HTTP) && !isTraceContext(name) {
 			value = Unescape(value)
 		}
 		if setAttribute(&e, name, value) || drop != nil && drop(name) {
