@@ -23,6 +23,7 @@ type config struct {
 	MaxPayload  size          `yaml:"max_payload"`
 	Lease       duration      `yaml:"lease"`
 	StopTimeout duration      `yaml:"stop_timeout"`
+	Listen      expanded      `yaml:"listen"`
 	Routes      []routeConfig `yaml:"routes"`
 	Adopt       []tableConfig `yaml:"adopt"`
 

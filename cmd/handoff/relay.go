@@ -31,6 +31,7 @@ type relayCommand struct {
 	MaxPayload  size     `placeholder:"1MiB" group:"Settings" help:"The largest payload that is sent."`
 	Lease       duration `placeholder:"6s" group:"Settings" help:"How long a route stays with a relay that has gone silent."`
 	StopTimeout duration `placeholder:"10s" group:"Settings" help:"How long a stop waits for the sends in flight."`
+	Listen      string   `placeholder:"ADDR" group:"Settings" help:"Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:8421."`
 
 	JSON     bool       `group:"Logs" help:"Log in JSON."`
 	LogLevel slog.Level `default:"info" group:"Logs" help:"debug, info, warn or error."`
@@ -101,6 +102,7 @@ func (c *relayCommand) settings() (cfg config, err error) {
 	cfg.DB, cfg.Retention, cfg.MaxPayload = cmp.Or(expanded(c.DB), cfg.DB), cmp.Or(c.Retention, cfg.Retention), cmp.Or(c.MaxPayload, cfg.MaxPayload)
 	cfg.Source, cfg.CDCDB = cmp.Or(expanded(c.Source), cfg.Source), cmp.Or(expanded(c.CDCDB), cfg.CDCDB)
 	cfg.Lease, cfg.StopTimeout = cmp.Or(c.Lease, cfg.Lease), cmp.Or(c.StopTimeout, cfg.StopTimeout)
+	cfg.Listen = cmp.Or(expanded(c.Listen), cfg.Listen)
 	return cfg, nil
 }
 
@@ -136,10 +138,17 @@ func (c *relayCommand) Run(in invocation) error {
 		})
 	}
 	// A route reads, saves and renews at once; the supervisor, retention and an adopted table need one more each.
-	pool, closePool, err := openDatabase(in, string(cfg.DB), access{connections: min(3*len(cfg.Routes)+2+len(cfg.Adopt), 32)})
+	pool, closePool, err := openDatabase(in, string(cfg.DB), access{connections: min(3*len(cfg.Routes)+2+len(cfg.Adopt), 32), asWritten: cfg.dbAsWritten})
 	if err != nil {
 		return err
 	}
 	defer closePool()
+	if cfg.Listen != "" {
+		stop, err := serve(in, cfg, &config)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	return relay.Run(in, pool, config)
 }
