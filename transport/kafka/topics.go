@@ -42,8 +42,10 @@ type layout struct {
 	id [16]byte
 	// leaders has a broker's number for each partition, or -1.
 	leaders []int32
-	err     error
-	loaded  time.Time
+	// copies is the least number of replicas that a partition has.
+	copies int
+	err    error
+	loaded time.Time
 }
 
 // describeTopics asks one broker after another. The client by itself gives up at one that hangs up at once,
@@ -71,6 +73,7 @@ func (c cluster) describeTopics(ctx context.Context, client *kgo.Client, names [
 		slices.SortFunc(topic.Partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return cmp.Compare(a.Partition, b.Partition) })
 		for _, partition := range topic.Partitions {
 			l.leaders = append(l.leaders, partition.Leader)
+			l.copies = min(cmp.Or(l.copies, len(partition.Replicas)), len(partition.Replicas))
 		}
 		if topic.ErrorCode != 0 || len(l.leaders) == 0 {
 			l.err = topicDown(*topic.Topic, cmp.Or(kerr.ErrorForCode(topic.ErrorCode), error(kerr.LeaderNotAvailable)))

@@ -92,7 +92,7 @@ func outcome(subject string, answer *client.Msg) error {
 		return nil
 	}
 	if len(answer.Data) == 0 && answer.Header.Get("Status") == "503" {
-		return retry.Down(fmt.Errorf("no JetStream stream takes subject %q; create one, or give the topic another target", subject))
+		return noStream(subject)
 	}
 	var ack struct {
 		Stream string `json:"stream"`
@@ -117,6 +117,10 @@ func outcome(subject string, answer *client.Msg) error {
 		return retry.Down(fmt.Errorf("the stream %q takes nothing on subject %q: %.200s; make room in it, or check its limits and state",
 			ack.Stream, subject, ack.Error.Description))
 	}
+}
+
+func noStream(subject string) error {
+	return retry.Down(fmt.Errorf("no JetStream stream takes subject %q; create one, or give the topic another target", subject))
 }
 
 // isPlainAck recognises {"stream":"NAME","seq":N}, which nearly every answer is, without decoding it.

@@ -167,11 +167,11 @@ func answered(ctx context.Context, confirm *amqp.DeferredConfirmation) bool {
 	return err == nil
 }
 
-func (f *flight) exchangeName() string {
-	if f.exchange == "" {
+func (s *Sink) exchangeName() string {
+	if s.exchange == "" {
 		return "the default exchange"
 	}
-	return "the exchange " + strconv.Quote(f.exchange)
+	return "the exchange " + strconv.Quote(s.exchange)
 }
 
 // outcome is that of a message without an answer.
