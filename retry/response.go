@@ -1,7 +1,6 @@
 package retry
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -57,7 +56,8 @@ func CheckResponse(response *http.Response) error {
 // read still says that the server expects another attempt.
 func retryAfter(header http.Header) (time.Duration, bool) {
 	value := strings.TrimSpace(header.Get("Retry-After"))
-	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+	if value != "" && strings.Trim(value, "0123456789") == "" {
+		seconds, _ := strconv.ParseUint(value, 10, 32) // One that is too large comes back as the largest.
 		return min(time.Duration(seconds)*time.Second, maxRetryAfter), true
 	}
 	at, err := http.ParseTime(value)

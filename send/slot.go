@@ -30,7 +30,8 @@ func Slot(schedule string, now time.Time) (time.Time, error) {
 		return time.Time{}, fmt.Errorf(`the schedule %q is no cron expression like "0 18 * * *": %w`, schedule, err)
 	}
 	times, ok := parsed.(*cron.SpecSchedule)
-	if !ok {
+	// The library takes a lone comma as no time at all, and would then search for years.
+	if !ok || min(times.Minute, times.Hour, times.Dom, times.Month, times.Dow) == 0 {
 		return time.Time{}, fmt.Errorf(`the schedule %q has no fixed times; write it like "0 18 * * *"`, schedule)
 	}
 	times.Location = time.UTC

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"os/user"
+	"regexp"
 	"strings"
 	"time"
 
@@ -104,11 +105,14 @@ func splitScheme(address string) (scheme, rest string) {
 	return strings.NewReplacer("postgresql", "postgres", "mariadb", "mysql").Replace(strings.ToLower(scheme)), rest
 }
 
+// takesAt matches the options whose values may well hold an @: logins, and paths in a home folder.
+var takesAt = regexp.MustCompile(`(^|&)(user|password|host|passfile|application_name|ssl[a-z]+)=[^&]*`)
+
 func parseDatabaseURL(address string) (*url.URL, error) {
 	u, err := url.Parse(address)
-	// A password with an unescaped / ? or # would end up in the host or path, and from there in messages.
-	if err != nil || u.Opaque != "" || strings.Contains(u.Path+u.Fragment, "@") || u.User == nil && u.Port() != "" && strings.Contains(strings.Split(u.RawQuery, "=")[0], "@") {
-		return nil, errors.New("db: not a URL like scheme://user:password@host:port/database; percent-encode special characters in the password")
+	// A password with an unescaped / ? or # would end up in the host, path or query, and from there in messages.
+	if err != nil || u.Opaque != "" || strings.Contains(u.Path+u.Fragment+takesAt.ReplaceAllString(u.RawQuery, ""), "@") {
+		return nil, errors.New("db: not a URL like scheme://user:password@host:port/database; percent-encode special characters in the password, and an @ in an option")
 	}
 	return u, nil
 }

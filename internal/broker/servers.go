@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -107,12 +108,18 @@ func (s *Servers) add(x Syntax, one string) bool {
 	}
 	for host := range strings.SplitSeq(rest[start:end], ",") {
 		u, err := url.Parse("//" + strings.TrimSpace(host))
-		if err != nil || u.Hostname() == "" {
+		if err != nil || !Dialable(u) {
 			return false
 		}
 		s.Addrs = append(s.Addrs, net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), port)))
 	}
 	return true
+}
+
+// Dialable reports whether u has a host, and no port or a possible one. A relay would wait for any other for ever.
+func Dialable(u *url.URL) bool {
+	port, err := strconv.ParseUint(cmp.Or(u.Port(), "1"), 10, 16)
+	return u.Hostname() != "" && err == nil && port > 0
 }
 
 // Login returns the present user and password. Either may be empty.

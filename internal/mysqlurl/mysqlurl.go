@@ -28,6 +28,10 @@ func Open(u *url.URL) (*sql.DB, error) {
 
 // Config reads mysql://user:password@host:port/database?options, with the options of the driver's DSN.
 func Config(u *url.URL) (*mysql.Config, error) {
+	if strings.Contains("&"+u.RawQuery, "&strict=") {
+		// The driver panics on it.
+		return nil, errors.New("the driver no longer has the option strict; remove it from the URL")
+	}
 	address := net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), "3306"))
 	// Without interpolation, each statement costs three round trips. The URL's own options come later and win.
 	config, err := mysql.ParseDSN("tcp(" + address + ")/?interpolateParams=true&" + strings.ReplaceAll(u.RawQuery, "/", "%2F"))

@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/handoff/handoff/internal/broker"
 	"github.com/handoff/handoff/internal/redact"
 	"github.com/handoff/handoff/internal/template"
 	"github.com/handoff/handoff/retry"
@@ -69,7 +70,7 @@ type Sink struct {
 func NewSink(rawURL string, options SinkOptions) (*Sink, error) {
 	rawURL = strings.TrimSpace(rawURL)
 	u, err := url.Parse(rawURL)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || !broker.Dialable(u) {
 		// The parser's error quotes the URL.
 		return nil, errors.New("webhook: the URL is not of the form http(s)://[user:password@]host[:port]/path; " +
 			"percent-encode special characters, and keep placeholders to the path and query")
