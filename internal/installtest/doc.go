@@ -1,0 +1,2 @@
+// Package installtest installs the binary and uses the library as someone outside this repository does.
+package installtest
