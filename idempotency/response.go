@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+
+	"github.com/handoff/handoff/internal/store"
 )
 
 // A response is a handler's answer, held back or read from its claim.
@@ -50,7 +52,7 @@ func (a *response) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // format starts a stored response. Then come, as varints and as text after its length:
 // the status, the number of header lines, and each line's name and value. The rest is the body.
-const format = 1
+const format = store.ResponseFormat
 
 func (a *response) encode() []byte {
 	var (

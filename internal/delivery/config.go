@@ -52,6 +52,9 @@ type Route struct {
 	Parked <-chan struct{}
 	// Trouble says why no events come in, or "".
 	Trouble func() string
+
+	// share is set for the time of a session.
+	share share
 }
 
 // The defaults.

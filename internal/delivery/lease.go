@@ -42,7 +42,10 @@ func (s *supervisor) own(stop context.Context, route Route, nudge <-chan struct{
 	var renewing sync.WaitGroup
 	renewing.Go(func() { abort(s.renew(ctx, t, session.trouble)) })
 	letGo := route.hold(ctx, stop)
-	err = session.run(ctx, stop.Done(), nudge)
+	if err = session.run(ctx, stop.Done(), nudge); errors.Is(err, errReplayed) {
+		logger.Info("replay finished")
+		err = nil
+	}
 	letGo()
 	abort(err)
 	renewing.Wait()

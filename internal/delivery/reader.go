@@ -37,10 +37,11 @@ type reader struct {
 	maxPayload int
 	logRows    *atomic.Int64
 
-	cursor *position.Cursor
-	size   sizer
-	listed time.Time
-	first  int64 // the mark at the start
+	lateRows bool
+	cursor   *position.Cursor
+	size     sizer
+	listed   time.Time
+	first    int64 // the mark at the start
 	// behind says that the last read was cut short, and unnumbered that the last numbering was.
 	behind, unnumbered bool
 }
@@ -53,6 +54,8 @@ type page struct {
 	moved    bool // whether progress differs from the last page's
 	rows     int  // of any topic
 	more     bool
+	last     bool  // of a replay
+	through  int64 // the number up to which nothing was left out
 	// hasNewest says that the row of the last notice has been read, and complete that nothing else is awaited.
 	hasNewest, complete bool
 	err                 error
@@ -75,7 +78,7 @@ func (r *reader) read(ctx context.Context, checkHeld bool, newest int64) page {
 		err      error
 	)
 	wasBehind := r.behind
-	if !wasBehind {
+	if !wasBehind && r.route.Replay == nil {
 		numbered, r.unnumbered, err = r.store.Number(ctx)
 	}
 	if err == nil {
@@ -85,7 +88,7 @@ func (r *reader) read(ctx context.Context, checkHeld bool, newest int64) page {
 		return page{err: fmt.Errorf("reading the log: %w", err)}
 	}
 	r.behind = read.Through != position.End
-	p := page{items: read.Items, rows: len(read.Seqs), more: r.behind || r.unnumbered}
+	p := page{items: read.Items, rows: len(read.Seqs), more: r.behind || r.unnumbered, through: read.Through}
 	p.moved = r.cursor.Advance(read.Seqs, read.LastID, read.Through)
 	p.progress = r.cursor.Progress
 	if p.hasNewest = newest <= r.cursor.Mark(); r.store.Numbered() {
@@ -93,6 +96,7 @@ func (r *reader) read(ctx context.Context, checkHeld bool, newest int64) page {
 	}
 	hot, cold := r.cursor.Holes()
 	p.complete = p.hasNewest && !wasBehind && hot+cold == 0
+	p.last = r.route.Replay != nil && hot == 0
 	r.size.note(len(read.Seqs), read.Bytes, pageBudget)
 	if checkHeld && len(p.items) > 0 {
 		if p.held, err = r.store.Held(ctx, r.route.Name, p.items); err != nil {
@@ -104,7 +108,7 @@ func (r *reader) read(ctx context.Context, checkHeld bool, newest int64) page {
 
 func (r *reader) next(ctx context.Context) (store.Page, error) {
 	for {
-		if hot, _ := r.cursor.Holes(); r.store.LateRows() && (hot > manyHoles || hot > 0 && time.Since(r.listed) > listEvery) {
+		if hot, _ := r.cursor.Holes(); r.lateRows && (hot > manyHoles || hot > 0 && time.Since(r.listed) > listEvery) {
 			holders, err := r.store.Holders(ctx)
 			if err != nil {
 				return store.Page{}, err
@@ -112,8 +116,10 @@ func (r *reader) next(ctx context.Context) (store.Page, error) {
 			r.cursor.List(holders)
 			r.listed = time.Now()
 		}
+		next := r.cursor.Next()
+		next.Tail = next.Tail && r.route.Replay == nil
 		read, err := r.store.ReadPage(ctx, store.PageRequest{
-			Read: r.cursor.Next(), Topics: r.route.Topics, MaxPayload: r.maxPayload, Budget: r.size.budget(pageBudget),
+			Read: next, Topics: r.route.Topics, Replay: r.route.Replay, MaxPayload: r.maxPayload, Budget: r.size.budget(pageBudget),
 			LogRows: max(r.logRows.Load(), min(r.cursor.Mark()-r.first, 1<<16)),
 		})
 		if err != nil || !read.Void {
@@ -128,7 +134,12 @@ func (r *reader) next(ctx context.Context) (store.Page, error) {
 func (r *reader) lookAhead(ctx context.Context, down []string) int64 {
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
-	seq, err := r.store.FirstOutside(ctx, r.cursor.Position(nil).Unseen(), r.route.Topics, down)
+	p := r.cursor.Position(nil)
+	unread := p.Owed
+	if r.route.Replay == nil {
+		unread = p.Unseen()
+	}
+	seq, err := r.store.FirstOutside(ctx, unread, r.route, down)
 	if err != nil {
 		return r.cursor.Mark() + 1 // In doubt read on. A database that is really down fails that read too.
 	}

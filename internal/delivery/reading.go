@@ -24,7 +24,7 @@ const (
 
 // reading is a session's state about the log.
 type reading struct {
-	reader      *reader // nil for a route that has only parked events
+	reader      *reader // nil for a route that has only parked events, or only those left
 	pages       chan page
 	readRunning bool
 	readAt      time.Duration
@@ -73,7 +73,10 @@ func (s *session) endRead(p page) error {
 		s.table.Admit(item, p.held != nil && p.held[i], s.now)
 	}
 	s.readRunning, s.progress, s.moved = false, p.progress, s.moved || p.moved
-	s.starving = s.starving && s.progress.Mark() < s.starvedUntil
+	s.starving = s.starving && p.through < s.starvedUntil
+	if p.last {
+		s.reader = nil
+	}
 	if p.rows > 0 {
 		s.lastRowAt = s.now
 	}

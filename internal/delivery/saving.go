@@ -75,6 +75,7 @@ func (s *session) beginSave(write, load bool) func(context.Context) saved {
 			}
 		}
 	}
+	mayFinish := s.route.Replay != nil && s.reader == nil && len(result.save.Unfinished)+len(result.save.Loaded) == 0
 	return func(ctx context.Context) saved {
 		ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 		defer cancel()
@@ -91,6 +92,9 @@ func (s *session) beginSave(write, load bool) func(context.Context) saved {
 				return saved{err: fmt.Errorf("loading parked events: %w", err)}
 			}
 			result.load, result.loadCost = &loaded, time.Since(began)-result.saveCost
+		}
+		if mayFinish {
+			result.err = s.finishReplay(ctx)
 		}
 		return result
 	}

@@ -75,7 +75,9 @@ func (s *sender) collect(report func(*lanes.Item, error)) {
 func (s *sender) work(since *atomic.Int64) {
 	for items := range s.batches {
 		since.Store(int64(s.tenure.now()) + 1)
+		taken := s.route.share.take(s.ctx)
 		s.attempt(items)
+		taken.giveBack()
 		since.Store(0)
 	}
 }
@@ -85,6 +87,9 @@ func (s *sender) attempt(items []*lanes.Item) {
 	ctx, cancel := context.WithTimeout(s.ctx, s.route.Timeout)
 	defer cancel()
 	batch := transport.Batch{Route: s.route.Name, Epoch: s.tenure.Epoch, Events: make([]*transport.Event, len(items))}
+	if s.route.Replay != nil {
+		batch.Route = s.route.Replay.Parent // The sink was made for that route, and the epoch tells the two apart.
+	}
 	for i, item := range items {
 		batch.Events[i] = &item.Event
 	}

@@ -33,6 +33,7 @@ type session struct {
 
 	table  *lanes.Table
 	sender *sender
+	pace   pace
 	jobs   sync.WaitGroup
 	// now is the time of the loop's current turn, and wakeAt when it needs another.
 	now, wakeAt time.Duration
@@ -47,9 +48,16 @@ type session struct {
 func newSession(ctx context.Context, sup *supervisor, route Route, t *tenure, logger *slog.Logger) *session {
 	limits := route.Sink.Limits()
 	limits = transport.Limits{Sends: max(limits.Sends, 1), Events: max(limits.Events, 1), PerKey: max(limits.PerKey, 1)}
-	cursor := position.NewCursor(t.Position, sup.Store.LateRows())
+	lateRows := sup.Store.LateRows()
+	var pace pace
+	if route.Replay != nil {
+		// A replay owes only numbers that its parent has settled.
+		lateRows, pace = false, paceAt(route.Replay.Rate)
+		limits.Sends, limits.Events = cap(route.share[0]), pace.batch(limits.Events)
+	}
+	cursor := position.NewCursor(t.Position, lateRows)
 	s := &session{
-		Config: sup.Config, route: route, tenure: t, logger: logger,
+		Config: sup.Config, route: route, tenure: t, logger: logger, pace: pace,
 		sender: newSender(ctx, route, t, limits.Sends),
 		table: lanes.New(lanes.Policy{
 			Route: route.Name, Limits: limits, MaxAttempts: route.MaxAttempts, Backoff: route.Backoff,
@@ -58,10 +66,10 @@ func newSession(ctx context.Context, sup *supervisor, route Route, t *tenure, lo
 		reading: reading{feed: sup.feed, progress: cursor.Progress, pages: make(chan page, 1), sightings: make(chan int64, 1)},
 		saving:  saving{holds: true, saves: make(chan saved, 1)},
 	}
-	if route.Kind == store.LogRoute {
+	if route.Kind == store.LogRoute || route.Replay != nil && len(t.Position.Owed) > 0 {
 		s.reader = &reader{
 			store: sup.Store, route: route.Definition, maxPayload: sup.MaxPayload,
-			logRows: &sup.logRows, cursor: cursor, first: t.Position.Mark,
+			logRows: &sup.logRows, lateRows: lateRows, cursor: cursor, first: t.Position.Mark,
 		}
 	}
 	s.outageText.Store(new(string))
@@ -126,7 +134,7 @@ func (s *session) due(at time.Duration) bool {
 func (s *session) report(item *lanes.Item, err error) { s.table.Report(item, err, s.now) }
 
 func (s *session) dispatch() {
-	for s.sender.free() && !s.tenure.expired() && !s.table.Backlogged() {
+	for s.sender.free() && !s.tenure.expired() && !s.table.Backlogged() && s.due(s.pace.next) {
 		batch := s.table.Next(s.now)
 		if len(batch) == 0 {
 			if at, waiting := s.table.NextProbe(); waiting {
@@ -134,6 +142,7 @@ func (s *session) dispatch() {
 			}
 			return
 		}
+		s.pace.spend(len(batch), s.now)
 		s.sender.send(batch)
 	}
 }
@@ -141,7 +150,7 @@ func (s *session) dispatch() {
 // shed parks what fills the memory while the sink has room. It looks at every lane, so it runs seldom unless it finds something.
 func (s *session) shed() {
 	log, parked := s.table.Room()
-	if !s.sender.free() || s.table.Backlogged() || !full(log) && parked == parkedBudget || !s.due(s.shedAt) {
+	if !s.sender.free() || s.pace.next > s.now || s.table.Backlogged() || !full(log) && parked == parkedBudget || !s.due(s.shedAt) {
 		return
 	}
 	if !s.table.Shed(s.now, s.starving) {
@@ -220,7 +229,7 @@ func (s *session) trouble() string {
 	if longest := s.sender.longest(); longest > min(3*s.tick(), s.route.Timeout) {
 		return fmt.Sprintf("a send has had no answer from the destination for %s", longest.Round(100*time.Millisecond))
 	}
-	if text := s.feed.trouble.Load(); text != nil {
+	if text := s.feed.trouble.Load(); text != nil && s.route.Replay == nil {
 		return *text
 	}
 	if s.route.Trouble != nil {

@@ -5,7 +5,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -19,6 +21,7 @@ type supervisor struct {
 	Config
 	owner   string
 	slots   []*slot
+	replays map[string]*slot
 	feed    *feed
 	ended   chan *slot
 	logRows atomic.Int64 // about how many rows the log has
@@ -32,6 +35,8 @@ type slot struct {
 	stop   context.CancelFunc
 	nudge  chan struct{}
 	nudges int64
+	// permits are those of the running session, unless it is stopping.
+	permits *permits
 
 	err       error // of the last session
 	began     time.Time
@@ -48,7 +53,7 @@ var databaseBackoff = retry.Backoff{Initial: 50 * time.Millisecond, Max: 2 * tim
 func Run(ctx context.Context, config Config, ready func()) error {
 	host, _ := os.Hostname()
 	s := &supervisor{
-		Config: config, feed: newFeed(config), ended: make(chan *slot, len(config.Routes)),
+		Config: config, feed: newFeed(config), replays: map[string]*slot{}, ended: make(chan *slot, len(config.Routes)),
 		owner: fmt.Sprintf("%s:%d:%s", host, os.Getpid(), strings.ToLower(rand.Text()[:6])),
 	}
 	for _, route := range config.Routes {
@@ -135,6 +140,10 @@ func (s *supervisor) watch(ctx context.Context) error {
 // sessionEnded returns how long to wait before the route is tried again.
 func (s *supervisor) sessionEnded(slot *slot) time.Duration {
 	slot.stop()
+	s.stopReplays(slot)
+	if slot.Replay != nil && errors.Is(slot.err, store.ErrLeaseLost) {
+		slot.err = nil // That is how a replay is cancelled.
+	}
 	if slot.stop = nil; slot.err == nil || time.Since(slot.began) > s.Lease {
 		slot.failures = 0
 	}
@@ -149,7 +158,7 @@ func (s *supervisor) sessionEnded(slot *slot) time.Duration {
 
 func (s *supervisor) stopAll() {
 	running := 0
-	for _, slot := range s.slots {
+	for _, slot := range slices.AppendSeq(slices.Clip(s.slots), maps.Values(s.replays)) {
 		if slot.stop != nil {
 			slot.stop()
 			running++
@@ -183,6 +192,7 @@ func (s *supervisor) round(parent context.Context, round int) error {
 		}
 		readsLog = readsLog || slot.stop != nil && slot.Kind == store.LogRoute
 	}
+	s.alignReplays(parent, routes)
 	s.feed.want(parent, readsLog)
 	if len(refusals) == len(s.slots) {
 		return errors.Join(refusals...)
@@ -203,10 +213,15 @@ func (s *supervisor) align(ctx context.Context, slot *slot, routes []store.Route
 		s.Logger.Error("route was deleted or moved; this process no longer runs it", "route", slot.Name, "error", refusal)
 	}
 	slot.refusal = refusal
-	wanted := refusal == nil && !stored.Paused && (stored.Successor == "" || stored.Successor == s.owner)
+	s.steer(ctx, slot, stored, refusal == nil && !stored.Paused && (stored.Successor == "" || stored.Successor == s.owner))
+}
+
+// steer starts, nudges or stops a slot's session.
+func (s *supervisor) steer(ctx context.Context, slot *slot, stored store.Route, wanted bool) {
 	switch {
 	case slot.stop != nil && !wanted:
 		slot.stop()
+		s.stopReplays(slot)
 	case slot.stop != nil && stored.Nudges != slot.nudges:
 		slot.nudges = stored.Nudges
 		signal(slot.nudge)
@@ -214,8 +229,13 @@ func (s *supervisor) align(ctx context.Context, slot *slot, routes []store.Route
 		var stop context.Context
 		stop, slot.stop = context.WithCancel(ctx)
 		slot.nudge, slot.nudges, slot.began = make(chan struct{}, 1), stored.Nudges, time.Now()
+		route := slot.Route
+		if route.Kind == store.LogRoute {
+			slot.permits = newPermits(route.Sink.Limits().Sends)
+			route.share = share{slot.permits.all}
+		}
 		go func() {
-			slot.err = s.own(stop, slot.Route, slot.nudge)
+			slot.err = s.own(stop, route, slot.nudge)
 			s.ended <- slot
 		}()
 	}
@@ -226,6 +246,7 @@ func (s *supervisor) bid(ctx context.Context, routes []store.Route) error {
 	owned := map[string]int{}
 	for _, route := range routes {
 		switch {
+		case route.Replay != nil: // It goes with its parent.
 		case route.Successor == s.owner:
 			return nil
 		case route.Successor != "":

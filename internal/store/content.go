@@ -3,6 +3,7 @@ package store
 import (
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/handoff/handoff/internal/event"
@@ -11,9 +12,6 @@ import (
 
 // payloadSize is the size of a row's payload, which is known without reading it.
 const payloadSize = `(coalesce(octet_length(payload), 0) + coalesce(octet_length(payload_bytes), 0))`
-
-// ErasedType is the content type of an event whose payload and headers were erased. No route sends such an event.
-const ErasedType = "application/vnd.handoff.erased"
 
 // A content receives contentColumns. Anything may have been inserted with plain SQL.
 type content struct {
@@ -29,6 +27,9 @@ func selectContent(condition fragment) fragment {
 	return splice(`event_id, topic, event_key, event_type, content_type, cause, headers,
 		CASE WHEN ? THEN payload END, CASE WHEN ? THEN payload_bytes END`, condition, condition)
 }
+
+// errErased is for a copy that was parked in the middle of an erasure.
+var errErased = errors.New("the event was erased, so it cannot be sent; skip it")
 
 // itemOverhead is about what an item costs beside its event's bytes.
 const itemOverhead = 400
@@ -55,6 +56,8 @@ func (c *content) item(seq, createdAt, size int64, maxPayload int) *lanes.Item {
 		item.Invalid = event.TooLarge(int(size), maxPayload)
 		return item
 	case item.Invalid != nil:
+	case c.erased(size):
+		item.Invalid = errErased
 	case e.ID == "":
 		item.Invalid = fmt.Errorf("%w: the id is empty", event.ErrInvalid)
 	default:

@@ -148,12 +148,15 @@ func (s *Store) dueFirsts(ctx context.Context, conn db.Conn, request LoadRequest
 			}, &upcoming))
 	}
 	for _, state := range []lanes.State{lanes.Retrying, lanes.Dead} {
-		statements = append(statements, eachRow(s.statement(`SELECT due_at FROM handoff_parked
-			WHERE route = ? AND state = ? AND due_at IS NOT NULL ORDER BY due_at LIMIT 1`, request.Route, string(state)),
-			func() { load.Holds = true }, &upcoming))
+		statements = append(statements, eachRow(s.selectFirstDue(request.Route, state), func() { load.Holds = true }, &upcoming))
 	}
 	err := conn.Run(ctx, statements...)
 	return due, err
+}
+
+func (s *Store) selectFirstDue(route string, state lanes.State) db.Statement {
+	return s.statement(`SELECT due_at FROM handoff_parked WHERE route = ? AND state = ? AND due_at IS NOT NULL ORDER BY due_at LIMIT 1`,
+		route, string(state))
 }
 
 // dueFollowers adds to each lane the rows behind its first.

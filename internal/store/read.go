@@ -18,7 +18,9 @@ var ErrLogMoved = errors.New("the log has moved back")
 // A PageRequest asks for a route's next events.
 type PageRequest struct {
 	position.Read
-	Topics     string
+	Topics string
+	// Replay narrows the topics, if the route is one.
+	Replay     *Replay
 	MaxPayload int
 	// Budget bounds the page, which still has at least one row if there is any.
 	Budget lanes.Budget
@@ -77,7 +79,12 @@ func (s *Store) ReadPage(ctx context.Context, request PageRequest) (Page, error)
 		return Page{}, ErrLogMoved
 	}
 	scan.LastID = string(scan.lastID)
-	return scan.Page, s.fetchPayloads(ctx, scan.large)
+	if len(scan.large) == 0 {
+		return scan.Page, nil
+	}
+	erased, err := s.fetchPayloads(ctx, scan.large)
+	scan.Items = slices.DeleteFunc(scan.Items, func(item *lanes.Item) bool { return erased[item.Seq] })
+	return scan.Page, err
 }
 
 func (s *Store) pageStatement(request PageRequest, inline int64) db.Statement {
@@ -90,7 +97,7 @@ func (s *Store) pageStatement(request PageRequest, inline int64) db.Statement {
 		}
 	}
 	// The row at the mark is read to see that it is still there. It comes without its payload, like those of other topics.
-	wanted := splice(`seq <> ? AND ?`, anchor, s.matches(request.Topics))
+	wanted := splice(`seq <> ? AND ?`, anchor, s.selects(request.Topics, request.Replay))
 	endedFloor := raw(`-1`)
 	if len(request.Guards) > 0 {
 		endedFloor = splice(`(SELECT coalesce(min(v.floor), -1) FROM ? WHERE ?)`, s.table(
@@ -145,7 +152,7 @@ func (p *pageScan) row(row db.Row) error {
 			return nil
 		}
 	}
-	if p.size >= 0 {
+	if p.size >= 0 && !p.erased(p.size) {
 		item := p.item(p.seq, p.createdAt, p.size, p.request.MaxPayload)
 		if p.cut = len(p.Items) > 0 && p.Bytes+item.Size > p.request.Budget.Bytes; p.cut {
 			return nil
@@ -172,40 +179,40 @@ func (p *pageScan) take(item *lanes.Item) {
 	}
 }
 
-// fetchPayloads fills in payloads by seq. Rows never change, so another snapshot does no harm.
-func (s *Store) fetchPayloads(ctx context.Context, items map[int64]*lanes.Item) error {
-	if len(items) == 0 {
-		return nil
-	}
+// fetchPayloads fills in payloads by seq, and returns the events that were erased meanwhile.
+// Nothing else changes a row, so another snapshot does no harm.
+func (s *Store) fetchPayloads(ctx context.Context, items map[int64]*lanes.Item) (map[int64]bool, error) {
 	var (
-		seqs []int64
-		seq  int64
-		c    content
+		seqs   []int64
+		seq    int64
+		c      content
+		erased = map[int64]bool{}
 	)
 	for seq := range items {
 		seqs = append(seqs, seq)
 	}
 	err := s.read(ctx, func(conn db.Conn) error {
-		return conn.Run(ctx, eachRow(s.statement(`SELECT seq, event_id, payload, payload_bytes FROM `+s.events+` WHERE ?`, in(s.dialect, "seq", seqs)),
+		return conn.Run(ctx, eachRow(s.statement(`SELECT seq, event_id, content_type, payload, payload_bytes FROM `+s.events+` WHERE ?`, in(s.dialect, "seq", seqs)),
 			func() {
 				if item := items[seq]; item.ID == string(c.id) {
 					c.copyPayload(item)
+					erased[seq] = c.erased(int64(len(item.Payload)))
 					delete(items, seq)
 				}
-			}, &seq, &c.id, &c.text, &c.binary))
+			}, &seq, &c.id, &c.contentType, &c.text, &c.binary))
 	})
 	if err == nil && len(items) > 0 {
-		return ErrLogMoved
+		return nil, ErrLogMoved
 	}
-	return err
+	return erased, err
 }
 
-// FirstOutside returns the first event in the ranges that matches topics and is of none of the others, or 0.
-func (s *Store) FirstOutside(ctx context.Context, ranges position.Ranges, topics string, others []string) (seq int64, err error) {
+// FirstOutside returns the first event in the ranges that is for the route and of none of the other topics, or 0.
+func (s *Store) FirstOutside(ctx context.Context, ranges position.Ranges, route Definition, others []string) (seq int64, err error) {
 	if err := s.numberAll(ctx); err != nil {
 		return 0, err
 	}
-	where := splice(`? AND NOT (?)`, s.matches(topics), in(s.dialect, "topic", others))
+	where := splice(`? AND NOT (?)`, s.selects(route.Topics, route.Replay), in(s.dialect, "topic", others))
 	err = s.read(ctx, func(conn db.Conn) error {
 		return conn.Run(ctx, scanning(s.statement(`?`, s.inRanges(raw("seq"), ranges, where, 1)), &seq))
 	})

@@ -32,8 +32,8 @@ func (s *Store) Trim(ctx context.Context, keep time.Duration) (trim Trim, err er
 	}
 	defer tx.Rollback()
 	var floor, low, last, skipped int64
-	if err := tx.Run(ctx, scanning(s.statement(`SELECT floor_seq, (SELECT coalesce(min(low), 0) FROM handoff_routes WHERE kind = ?)
-		FROM handoff_log WHERE id = 1`, string(LogRoute)), &floor, &low)); err != nil {
+	if err := tx.Run(ctx, scanning(s.statement(`SELECT floor_seq, (SELECT coalesce(min(low), 0) FROM handoff_routes WHERE kind IN (?, ?))
+		FROM handoff_log WHERE id = 1`, string(LogRoute), string(ReplayRoute)), &floor, &low)); err != nil {
 		return trim, err
 	}
 	// The range ends before the first event that is too young.
@@ -58,14 +58,17 @@ func (s *Store) Trim(ctx context.Context, keep time.Duration) (trim Trim, err er
 		statements = append(statements,
 			counting(s.statement(`INSERT INTO handoff_parked (`+parkedColumns+`)
 				SELECT ?, ? + row_number() OVER (ORDER BY seq), NULL, 'dead', ?, 0, ?, seq, ?, `+payloadSize+`, `+contentColumns+`
-				FROM `+s.events+` WHERE seq > ? AND seq <= ? AND NOT (?)`,
+				FROM `+s.events+` WHERE seq > ? AND seq <= ? AND NOT (?) AND NOT ?`,
 				Unrouted, lastTurn, s.now, "no route takes this topic; add one and retry the event, or route the topic to discard:",
-				s.micros("created_at"), floor, last, join(" OR ", matches)), &trim.Unrouted),
+				s.micros("created_at"), floor, last, join(" OR ", matches), isErased), &trim.Unrouted),
 			counting(s.statement(s.deleteEvents+` WHERE seq > ? AND seq <= ?`, floor, last), &trim.Deleted),
 			s.statement(`UPDATE handoff_log SET floor_seq = ? WHERE id = 1`, last))
 	}
 	for _, name := range names {
 		old := splice(`route = ? AND state = 'skipped' AND due_at < ?`, name, cutoff)
+		if route, _ := Find(routes, name); route.Kind == LogRoute {
+			old = splice(`? AND seq <= ?`, old, max(floor, last)) // While the event is in the log, this row keeps it out of replays.
+		}
 		statement := s.statement(`?`, s.deleteFirst(`handoff_parked`, old, `due_at`, trimRows))
 		if err := tx.Run(ctx, counting(statement, &skipped)); err != nil {
 			return trim, err

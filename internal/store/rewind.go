@@ -66,7 +66,7 @@ func (s *Store) inspect(extent *Extent, rewinds *[]Rewind) db.Statement {
 // Rewind makes each route that does not fit the log start over, so that nothing is skipped, and moves the
 // sequence past every number that was ever seen. It returns the routes that it changed.
 func (s *Store) Rewind(ctx context.Context) ([]Rewind, error) {
-	tx, _, err := s.lockLog(ctx)
+	tx, routes, err := s.lockLog(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -85,6 +85,10 @@ func (s *Store) Rewind(ctx context.Context) ([]Rewind, error) {
 		repairs = append(repairs, s.statement(advance, max(mark, extent.Head, extent.Floor)))
 	}
 	for _, rewind := range rewinds {
+		// Their positions fit no better, and the route is about to send all that they would.
+		if err := s.cancelReplays(WithActor(ctx, "relay"), tx, routes, rewind.Route, "the log moved back"); err != nil {
+			return nil, err
+		}
 		repairs = append(repairs, s.statement(`UPDATE handoff_routes SET fence = fence + 1, start_seq = 0, ? WHERE name = ?`,
 			setPosition(position.Position{}), rewind.Route))
 	}

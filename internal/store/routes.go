@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/position"
 )
 
 // A Kind says where a route's events come from.
@@ -32,6 +34,8 @@ type Definition struct {
 	Topics string
 	// Destination holds no secrets.
 	Destination string
+	// Replay is set for the kind [ReplayRoute].
+	Replay *Replay
 }
 
 // A Route is a stored route.
@@ -75,17 +79,24 @@ func (s *Store) selectRoutes(routes *[]Route) db.Statement {
 	var (
 		r                         Route
 		deliveredAt, troubleSince int64
+		replay                    []byte
 	)
-	return eachRow(s.statement(`SELECT name, kind, topics, destination, paused,
+	statement := s.statement(`SELECT name, kind, topics, destination, paused,
 			CASE WHEN lease_until > ? THEN owner ELSE '' END, CASE WHEN successor_until > ? THEN successor ELSE '' END,
-			nudges, delivered, delivered_at, trouble, trouble_since, start_seq, mark, low
-		FROM handoff_routes WHERE kind <> ? ORDER BY name`, s.now, s.now, tableKind),
-		func() {
-			r.DeliveredAt, r.TroubleSince = timeOf(deliveredAt), timeOf(troubleSince)
-			*routes = append(*routes, r)
-		},
-		&r.Name, (*string)(&r.Kind), &r.Topics, &r.Destination, &r.Paused, &r.Owner, &r.Successor,
-		&r.Nudges, &r.Delivered, &deliveredAt, &r.Trouble, &troubleSince, &r.StartSeq, &r.Mark, &r.Low)
+			nudges, delivered, delivered_at, trouble, trouble_since, start_seq, mark, low, replay
+		FROM handoff_routes WHERE kind <> ? ORDER BY name`, s.now, s.now, tableKind)
+	statement.Row = func(row db.Row) error {
+		err := row.Scan(&r.Name, (*string)(&r.Kind), &r.Topics, &r.Destination, &r.Paused, &r.Owner, &r.Successor,
+			&r.Nudges, &r.Delivered, &deliveredAt, &r.Trouble, &troubleSince, &r.StartSeq, &r.Mark, &r.Low, &replay)
+		if r.Replay = nil; err == nil && r.Kind == ReplayRoute {
+			r.Replay = new(Replay)
+			err = json.Unmarshal(replay, r.Replay)
+		}
+		r.DeliveredAt, r.TroubleSince = timeOf(deliveredAt), timeOf(troubleSince)
+		*routes = append(*routes, r)
+		return err
+	}
+	return statement
 }
 
 const lockLogSQL = `UPDATE handoff_log SET floor_seq = floor_seq WHERE id = 1`
@@ -155,13 +166,17 @@ func (s *Store) Register(ctx context.Context, wanted ...NewRoute) error {
 		if err != nil {
 			return err
 		}
-		if err := tx.Run(ctx, s.statement(`INSERT INTO handoff_routes (name, kind, topics, destination, epoch, mark, mark_id, owed, low, start_seq)
-			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, want.Name, string(want.Kind), want.Topics, want.Destination, newEpoch(),
-			p.Mark, p.MarkID, p.Owed.Encode(), p.Low(), p.Mark)); err != nil {
+		if err := tx.Run(ctx, s.insertRoute(want.Definition, p, "")); err != nil {
 			return err
 		}
 	}
 	return tx.Commit(ctx)
+}
+
+func (s *Store) insertRoute(route Definition, p position.Position, replay string) db.Statement {
+	return s.statement(`INSERT INTO handoff_routes (name, kind, topics, destination, epoch, mark, mark_id, owed, low, start_seq, replay)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, route.Name, string(route.Kind), route.Topics, route.Destination, newEpoch(),
+		p.Mark, p.MarkID, p.Owed.Encode(), p.Low(), p.Mark, nullable(replay))
 }
 
 func newEpoch() string { return strings.ToLower(rand.Text()[:8]) }

@@ -32,12 +32,16 @@ func (s *Store) Move(ctx context.Context, name, destination string, start Start,
 	if err := s.numberUpTo(ctx, start); err != nil {
 		return err
 	}
-	tx, route, err := s.lockRoute(ctx, name)
+	tx, route, routes, err := s.lockRoute(ctx, name)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback()
-	if route.Kind != LogRoute {
+	switch route.Kind {
+	case LogRoute:
+	case ReplayRoute:
+		return refuse("%q is a replay, which goes where route %q does; move that, or delete the replay and start another", name, route.Replay.Parent)
+	default:
 		return refuse("%q is a consumer, which has neither a destination nor a position", name)
 	}
 	// The lease stays, so that no other relay sends before the old owner has stopped.
@@ -49,6 +53,9 @@ func (s *Store) Move(ctx context.Context, name, destination string, start Start,
 	)
 	if destination != "" {
 		detail = append(detail, "to "+destination+" instead of "+route.Destination)
+		for _, replay := range ReplaysOf(routes, name) {
+			changes = append(changes, s.statement(`UPDATE handoff_routes SET fence = fence + 1, destination = ? WHERE name = ?`, destination, replay.Name))
+		}
 	}
 	if start.Said {
 		p, err := s.positionAt(ctx, tx, start)
@@ -67,13 +74,20 @@ func (s *Store) Move(ctx context.Context, name, destination string, start Start,
 	return tx.Commit(ctx, append(changes, s.audit(ctx, "move", name, strings.Join(detail, ", ")).record(passed.Events))...)
 }
 
-// Delete removes a route and its parked events. Unless forced, it refuses while any event is not delivered.
+// Delete removes a route with its parked events and replays. Unless forced, it refuses while any event is not delivered.
+// A replay is cancelled without force.
 func (s *Store) Delete(ctx context.Context, name string, force bool) error {
-	tx, route, err := s.lockRoute(ctx, name)
+	tx, route, routes, err := s.lockRoute(ctx, name)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback()
+	if route.Kind == ReplayRoute {
+		if err := s.endReplay(ctx, tx, route.Definition, replayCancelled, ""); err != nil {
+			return err
+		}
+		return tx.Commit(ctx)
+	}
 	backlog, err := s.backlog(ctx, tx, route.Definition, position.End)
 	if err != nil {
 		return err
@@ -85,6 +99,9 @@ func (s *Store) Delete(ctx context.Context, name string, force bool) error {
 	dropped := backlog.Events + parked[name].Undelivered()
 	if dropped > 0 && !force {
 		return refuse("route %q has %d undelivered events; add --force to drop them for good", name, dropped)
+	}
+	if err := s.cancelReplays(ctx, tx, routes, name, "its route was deleted"); err != nil {
+		return err
 	}
 	return tx.Commit(ctx, append(s.removeRoute(name), s.audit(ctx, "delete", name, "").record(dropped))...)
 }
@@ -99,18 +116,19 @@ func (s *Store) removeRoute(name string) []db.Statement {
 }
 
 // lockRoute is lockLog that also excludes the saves of one route.
-func (s *Store) lockRoute(ctx context.Context, name string) (db.Tx, Route, error) {
+func (s *Store) lockRoute(ctx context.Context, name string) (db.Tx, Route, []Route, error) {
 	tx, routes, err := s.lockLog(ctx)
 	if err != nil {
-		return nil, Route{}, err
+		return nil, Route{}, nil, err
 	}
+	var locked int64 // A replay can finish without the log's lock.
 	route, exists := Find(routes, name)
-	if err = NoRoute(name); exists {
-		err = tx.Run(ctx, s.nudge(name))
+	if err = tx.Run(ctx, counting(s.nudge(name), &locked)); err == nil && (!exists || locked == 0) {
+		err = NoRoute(name)
 	}
 	if err != nil {
 		tx.Rollback()
-		return nil, Route{}, err
+		return nil, Route{}, nil, err
 	}
-	return tx, route, nil
+	return tx, route, routes, nil
 }
