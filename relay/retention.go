@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"math"
-	"sync"
 	"time"
 
 	"github.com/handoff/handoff/internal/store"
@@ -15,34 +14,18 @@ const Forever = time.Duration(math.MaxInt64)
 
 const defaultRetention = 7 * 24 * time.Hour
 
-func keepHouse(ctx context.Context, chores *sync.WaitGroup, s *store.Store, keep time.Duration, logger *slog.Logger) {
-	chores.Go(func() { retain(ctx, s, keep, logger) })
-}
-
 // retain deletes old events in small steps until ctx ends. Every relay does so; the steps take turns under a lock.
 func retain(ctx context.Context, s *store.Store, keep time.Duration, logger *slog.Logger) {
 	if keep == Forever {
 		return
 	}
 	interval := min(max(keep/10, 100*time.Millisecond), 30*time.Second)
-	for wait := time.Duration(0); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait):
-		}
-		began := time.Now()
-		step, cancel := context.WithTimeout(ctx, time.Minute)
-		trim, err := s.Trim(step, keep)
-		cancel()
-		if wait = interval; trim.More {
-			wait = 2 * time.Since(began) // Leaves most of the time, and SQLite's write lock, to others.
-		}
-		if err != nil && ctx.Err() == nil {
-			logger.Warn("retention failed; trying again later", "error", err)
-		}
+	// A pause of twice the step leaves most of the time, and SQLite's write lock, to others.
+	chore{"retention", interval, 2}.repeat(ctx, logger, func(ctx context.Context) (bool, error) {
+		trim, err := s.Trim(ctx, keep)
 		if trim.Unrouted > 0 {
 			logger.Error(`events that no route takes are kept as dead; see "handoff dead list"`, "count", trim.Unrouted)
 		}
-	}
+		return trim.More, err
+	})
 }

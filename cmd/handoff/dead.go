@@ -15,10 +15,12 @@ import (
 )
 
 type deadCommands struct {
-	List  deadListCommand  `cmd:"" help:"List dead events with their errors."`
-	Show  deadShowCommand  `cmd:"" help:"Show a dead event with its headers and payload."`
-	Retry deadRetryCommand `cmd:"" help:"Give dead events a new set of attempts."`
-	Skip  deadSkipCommand  `cmd:"" help:"Give up dead events for good, which lets the later events of their keys go."`
+	List   deadListCommand   `cmd:"" help:"List dead events with their errors."`
+	Groups deadGroupsCommand `cmd:"" help:"Count dead events by their error, to see how many bugs they are."`
+	Keys   deadKeysCommand   `cmd:"" help:"List the keys that a failing or dead event holds, those with the most events waiting first."`
+	Show   deadShowCommand   `cmd:"" help:"Show a dead event with its headers and payload."`
+	Retry  deadRetryCommand  `cmd:"" help:"Give dead events a new set of attempts."`
+	Skip   deadSkipCommand   `cmd:"" help:"Give up dead events for good, which lets the later events of their keys go."`
 }
 
 type deadFilter struct {
@@ -27,10 +29,11 @@ type deadFilter struct {
 	Route string `placeholder:"NAME" help:"Only events of this route or consumer."`
 	Topic string `help:"Only events of this topic."`
 	Key   string `help:"Only events of this key."`
+	Group string `placeholder:"ID" help:"Only events of this group, from \"handoff dead groups\"."`
 }
 
 func (f deadFilter) selection(ids ...string) store.Selection {
-	return store.Selection{Route: f.Route, Topic: f.Topic, Key: f.Key, IDs: ids}
+	return store.Selection{Route: f.Route, Topic: f.Topic, Key: f.Key, Group: f.Group, IDs: ids}
 }
 
 type deadListCommand struct {
@@ -56,6 +59,56 @@ func (c *deadListCommand) Run(in invocation) error {
 			rows := [][]any{{"ROUTE", "ID", "TOPIC", "KEY", "DIED", "ATTEMPTS", "BEHIND", "ERROR"}}
 			for _, d := range dead {
 				rows = append(rows, []any{d.Route, d.ID, d.Topic, d.Key, d.DiedAt.Format(time.RFC3339), d.Attempts, d.Behind, d.Error})
+			}
+			table(in.out, rows)
+		})
+	})
+}
+
+type deadGroupsCommand struct {
+	deadFilter
+	Limit uint16 `default:"20" help:"List at most this many, the largest first."`
+}
+
+func (c *deadGroupsCommand) Run(in invocation) error {
+	return c.withStore(in, func(ctx context.Context, s *store.Store) error {
+		groups, err := admin.GroupDead(ctx, s, c.selection(), int(c.Limit))
+		if err != nil {
+			return err
+		}
+		if len(groups) == 0 {
+			return c.say(in.out, groups, "No such event is dead.")
+		}
+		return c.print(in.out, groups, func() {
+			rows := [][]any{{"ROUTE", "GROUP", "EVENTS", "FIRST", "LAST", "FOR EXAMPLE"}}
+			for _, g := range groups {
+				rows = append(rows, []any{g.Route, g.ID, g.Events, g.FirstAt.Format(time.RFC3339), g.LastAt.Format(time.RFC3339), g.Error})
+			}
+			table(in.out, rows)
+		})
+	})
+}
+
+type deadKeysCommand struct {
+	databaseFlag
+	jsonFlag
+	Route string `placeholder:"NAME" help:"Only keys of this route or consumer."`
+	Limit uint8  `default:"50" help:"List at most this many."`
+}
+
+func (c *deadKeysCommand) Run(in invocation) error {
+	return c.withStore(in, func(ctx context.Context, s *store.Store) error {
+		held, err := admin.HeldKeys(ctx, s, c.Route, int(c.Limit))
+		if err != nil {
+			return err
+		}
+		if len(held) == 0 {
+			return c.say(in.out, held, "No key is held.")
+		}
+		return c.print(in.out, held, func() {
+			rows := [][]any{{"ROUTE", "TOPIC", "KEY", "BEHIND", "HELD BY", "DEAD", "ERROR"}}
+			for _, d := range held {
+				rows = append(rows, []any{d.Route, d.Topic, d.Key, d.Behind, d.ID, !d.DiedAt.IsZero(), d.Error})
 			}
 			table(in.out, rows)
 		})
@@ -103,15 +156,25 @@ func printDead(in invocation, d admin.Dead) {
 // A deadDecision selects events by id, or else explicitly, so that a forgotten argument decides nothing.
 type deadDecision struct {
 	deadFilter
-	IDs []string `arg:"" name:"id" optional:"" sep:"none" help:"The events' ids."`
-	All bool     `help:"All dead events that pass the filters."`
+	IDs    []string `arg:"" name:"id" optional:"" sep:"none" help:"The events' ids."`
+	All    bool     `help:"All dead events that pass the filters."`
+	DryRun bool     `help:"Only say what this would do."`
 }
 
-func (d *deadDecision) run(in invocation, verb string, decide func(context.Context, *store.Store, store.Selection) (int64, error)) error {
+func (d *deadDecision) run(in invocation, verb string, words func(admin.Preview) string,
+	decide func(context.Context, *store.Store, store.Selection) (int64, error),
+) error {
 	if d.All == (len(d.IDs) > 0) {
 		return errors.New("name the events by their ids, or else give --all")
 	}
 	return d.withStore(in, func(ctx context.Context, s *store.Store) error {
+		if d.DryRun {
+			preview, err := admin.PreviewDecision(ctx, s, d.selection(d.IDs...))
+			if err != nil {
+				return err
+			}
+			return d.say(in.out, preview, "%s", words(preview))
+		}
 		n, err := decide(ctx, s, d.selection(d.IDs...))
 		if err != nil {
 			return err
@@ -122,8 +185,12 @@ func (d *deadDecision) run(in invocation, verb string, decide func(context.Conte
 
 type deadRetryCommand struct{ deadDecision }
 
-func (c *deadRetryCommand) Run(in invocation) error { return c.run(in, "retried", admin.RetryDead) }
+func (c *deadRetryCommand) Run(in invocation) error {
+	return c.run(in, "retried", admin.Preview.OfRetry, admin.RetryDead)
+}
 
 type deadSkipCommand struct{ deadDecision }
 
-func (c *deadSkipCommand) Run(in invocation) error { return c.run(in, "skipped", admin.SkipDead) }
+func (c *deadSkipCommand) Run(in invocation) error {
+	return c.run(in, "skipped", admin.Preview.OfSkip, admin.SkipDead)
+}

@@ -131,7 +131,7 @@ func TestOperatorFindsAndResolvesDeadEvents(t *testing.T) {
 		if s := o.status(); s.Backlog != 3 || s.Owner == "" || s.OldestSeconds <= 0 || !strings.Contains(s.Stuck, "2 events are dead") || !strings.Contains(s.Stuck, "422") {
 			t.Errorf("status: %+v", s)
 		}
-		shown := o.do("default: 2 events are dead", "status") + o.do(`a\x1b[31m`, "dead", "list") + o.do(`poison \x1b[2J`, "dead", "show", "a1") +
+		shown := o.do("Z: 2 events are dead", "status") + o.do(`a\x1b[31m`, "dead", "list") + o.do(`poison \x1b[2J`, "dead", "show", "a1") +
 			o.do(`"behind": 1`, "dead", "list", "--json") + o.do(h.URL+"/hook/***", "route", "list")
 		o.refused("or else give --all", "dead", "skip", "--db", o.URL)
 		o.refused(`"nope": no such event`, "dead", "skip", "a1", "nope", "--db", o.URL)
@@ -174,7 +174,7 @@ func TestOperatorMovesARouteToAnotherDestination(t *testing.T) {
 		o.refused("add --force", "route", "delete", "main", "--db", o.URL)
 		o.do("is paused", "route", "pause", "main")
 		o.do("is paused", "route", "pause", "main")
-		o.do("main: it is paused", "status")
+		o.do(": it is paused", "status")
 		o.do("is moved", "route", "move", "main", "--to", h.URL)
 		o.do("is resumed", "route", "resume", "main")
 		o.relay(moved...)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/handoff/handoff/internal/admin"
@@ -14,7 +15,11 @@ const noRoutes = `There are no routes yet; "handoff relay" creates them. Events 
 type statusCommand struct {
 	databaseFlag
 	jsonFlag
+	Check bool `help:"Exit with 3 if something needs a person."`
 }
+
+// exitAttention differs from a failure to look.
+const exitAttention = 3
 
 func (c *statusCommand) Run(in invocation) error {
 	return c.withStore(in, func(ctx context.Context, s *store.Store) error {
@@ -22,22 +27,38 @@ func (c *statusCommand) Run(in invocation) error {
 		if err != nil {
 			return err
 		}
-		return c.print(in.out, status, func() { printStatus(in, status) })
+		err = c.print(in.out, status, func() { printStatus(in, status) })
+		if err == nil && c.Check && status.Attention {
+			return exitError(exitAttention)
+		}
+		return err
 	})
 }
 
 func printStatus(in invocation, status admin.Status) {
-	rows := [][]any{{"ROUTE", "BACKLOG", "OLDEST", "PARKED", "DEAD", "DELAYED", "DELIVERED", "OWNER"}}
+	rows := [][]any{{"ROUTE", "BACKLOG", "OLDEST", "PARKED", "DEAD", "DELAYED", "DELIVERED", "PER SECOND", "OWNER"}}
 	var notes []string
 	for _, r := range status.Routes {
-		var oldest string
+		oldest, backlog := "", fmt.Sprint(r.Backlog)
 		if r.OldestSeconds > 0 {
-			oldest = admin.Age(time.Duration(r.OldestSeconds * float64(time.Second)))
+			oldest = admin.Age(admin.Seconds(r.OldestSeconds))
 		}
-		rows = append(rows, []any{r.Name, r.Backlog, oldest, r.Parked, r.Dead, r.Delayed, r.Delivered, r.Owner})
-		if r.Stuck != "" {
+		if r.Estimated {
+			backlog = "~" + backlog
+		}
+		rows = append(rows, []any{r.Name, backlog, oldest, r.Parked, r.Dead, r.Delayed, r.Delivered, int64(math.Ceil(r.Rate)), r.Owner})
+		switch {
+		case !r.StuckSince.IsZero():
+			notes = append(notes, fmt.Sprintf("%s, since %s: %s", r.Name, r.StuckSince.Format(time.RFC3339), r.Stuck))
+		case r.Stuck != "":
 			notes = append(notes, r.Name+": "+r.Stuck)
 		}
+		if trend := r.Trend(); trend != "" {
+			notes = append(notes, r.Name+": "+trend)
+		}
+	}
+	for _, t := range status.Transactions {
+		notes = append(notes, t.Summary)
 	}
 	for _, t := range status.Tables {
 		notes = append(notes, tableNote(t))

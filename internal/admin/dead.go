@@ -1,18 +1,19 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/handoff/handoff/internal/lanes"
 	"github.com/handoff/handoff/internal/store"
 )
 
-// A Dead is an event that waits for a person on one route.
+// A Dead is an event that waits for a person on one route. Among held keys it may also wait for its next attempt.
 type Dead struct {
 	Route    string    `json:"route"`
 	ID       string    `json:"id"`
@@ -24,15 +25,24 @@ type Dead struct {
 	Size     int64     `json:"size"`
 	Attempts int64     `json:"attempts"`
 	Error    string    `json:"error"`
-	DiedAt   time.Time `json:"died_at"`
+	DiedAt   time.Time `json:"died_at,omitzero"`
+	RetryAt  time.Time `json:"retry_at,omitzero"`
 	// Behind counts the later events of its key that wait for it.
 	Behind int64 `json:"behind"`
 
-	// Only [ShowDead] sets the rest. A payload is in Payload if it is text, and otherwise in PayloadBytes.
-	ContentType  string            `json:"content_type,omitempty"`
-	Headers      map[string]string `json:"headers,omitempty"`
-	Payload      string            `json:"payload,omitempty"`
-	PayloadBytes []byte            `json:"payload_base64,omitempty"`
+	// Only [ShowDead] sets this.
+	Content
+}
+
+func deadOf(f store.Failure) Dead {
+	d := Dead{
+		Route: f.Route, ID: f.ID, Topic: f.Topic, Key: f.Key, Type: f.Type, Seq: f.Seq, Time: f.Time,
+		Size: f.Size, Attempts: f.Attempts, Error: f.Error, DiedAt: f.At, Behind: f.Behind,
+	}
+	if f.State != lanes.Dead {
+		d.DiedAt, d.RetryAt = time.Time{}, f.At
+	}
+	return d
 }
 
 // ListDead returns up to limit dead events, by route and then the earliest first.
@@ -67,21 +77,103 @@ func listDead(ctx context.Context, s *store.Store, selection store.Selection, li
 			return nil, err
 		}
 		for _, f := range failures {
-			d := Dead{
-				Route: f.Route, ID: f.ID, Topic: f.Topic, Key: f.Key, Type: f.Type, Seq: f.Seq, Time: f.Time,
-				Size: f.Size, Attempts: f.Attempts, Error: f.Error, DiedAt: f.At, Behind: f.Behind,
-			}
+			d := deadOf(f)
 			if maxPayload > 0 {
-				if d.ContentType, d.Headers = f.ContentType, f.Headers; utf8.Valid(f.Payload) {
-					d.Payload = string(f.Payload)
-				} else {
-					d.PayloadBytes = f.Payload
-				}
+				d.Content = contentOf(&f.Event, f.Size)
 			}
 			dead = append(dead, d)
 		}
 	}
 	return dead, nil
+}
+
+// An ErrorGroup is the dead events of a route that share an error.
+type ErrorGroup = store.ErrorGroup
+
+// GroupDead returns the largest groups among the selected dead events, the largest first.
+func GroupDead(ctx context.Context, s *store.Store, selection store.Selection, limit int) ([]ErrorGroup, error) {
+	selections, err := byRoute(ctx, s, selection)
+	if err != nil {
+		return nil, err
+	}
+	groups := []ErrorGroup{}
+	for _, one := range selections {
+		some, err := s.ErrorGroups(ctx, one, limit)
+		if err != nil {
+			return nil, err
+		}
+		groups = append(groups, some...)
+	}
+	slices.SortStableFunc(groups, func(a, b ErrorGroup) int { return cmp.Compare(b.Events, a.Events) })
+	return groups[:min(len(groups), limit)], nil
+}
+
+// HeldKeys returns the failing or dead event that holds each key of a route, or of all routes if that is empty.
+// Those with the most events behind them come first.
+func HeldKeys(ctx context.Context, s *store.Store, route string, limit int) ([]Dead, error) {
+	selections, err := byRoute(ctx, s, store.Selection{Route: route})
+	if err != nil {
+		return nil, err
+	}
+	held := []Dead{}
+	for _, one := range selections {
+		failures, err := s.HeldKeys(ctx, one.Route, limit)
+		if err != nil {
+			return nil, err
+		}
+		for _, f := range failures {
+			held = append(held, deadOf(f))
+		}
+	}
+	slices.SortStableFunc(held, func(a, b Dead) int { return cmp.Compare(b.Behind, a.Behind) })
+	return held[:min(len(held), limit)], nil
+}
+
+// A Preview is what retrying or skipping would touch.
+type Preview struct {
+	store.Reach
+	Routes []string `json:"routes"`
+	// At is for [store.Selection.DiedBy], which keeps the decision to the events that were counted here.
+	At time.Time `json:"at"`
+}
+
+// PreviewDecision only reads.
+func PreviewDecision(ctx context.Context, s *store.Store, selection store.Selection) (Preview, error) {
+	now, err := s.Now(ctx)
+	if err != nil {
+		return Preview{}, err
+	}
+	p := Preview{Routes: []string{}, At: now}
+	selection.DiedBy = now
+	selections, err := withDead(ctx, s, selection)
+	for _, one := range selections {
+		reach, err := s.ReachOf(ctx, one)
+		if err != nil {
+			return p, err
+		}
+		p.Events, p.Keys, p.Behind = p.Events+reach.Events, p.Keys+reach.Keys, p.Behind+reach.Behind
+		p.Routes = append(p.Routes, one.Route)
+	}
+	return p, err
+}
+
+// OfSkip words what a skip would do.
+func (p Preview) OfSkip() string {
+	return p.words("A skip gives up %s on %s for good. That releases %s, and lets %s go.")
+}
+
+// OfRetry words what a retry would do.
+func (p Preview) OfRetry() string {
+	return p.words("A retry sends %s on %s again. If that works it releases %s, and lets %s go. " +
+		"The destination sees a duplicate only where an earlier attempt reached it without an answer.")
+}
+
+func (p Preview) words(format string) string {
+	if p.Events == 0 {
+		return "No such event is dead."
+	}
+	return fmt.Sprintf(format, Count(p.Events, "dead event", "dead events"), strings.Join(p.Routes, ", "),
+		Count(p.Keys, "key", "keys"), Count(p.Behind, "waiting event", "waiting events"))
 }
 
 // byRoute returns the selection once for each route that it covers.

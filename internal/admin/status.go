@@ -2,8 +2,10 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,78 +43,118 @@ type RouteStatus struct {
 	Route
 	// Backlog counts every undelivered event but the delayed ones. Parked and Dead are parts of it.
 	Backlog int64 `json:"backlog"`
-	Parked  int64 `json:"parked"`
-	Dead    int64 `json:"dead"`
-	Delayed int64 `json:"delayed"`
+	// Estimated says that Backlog comes from a sample, which it does above 50,000.
+	Estimated bool  `json:"backlog_estimated"`
+	Parked    int64 `json:"parked"`
+	Dead      int64 `json:"dead"`
+	Delayed   int64 `json:"delayed"`
+	// HeldKeys counts the keys whose first event is failing or dead.
+	HeldKeys int64 `json:"held_keys"`
 	// OldestSeconds is the age of the oldest undelivered event.
 	OldestSeconds float64   `json:"oldest_seconds"`
 	Delivered     int64     `json:"delivered"`
 	DeliveredAt   time.Time `json:"delivered_at,omitzero"`
-	// Stuck says in one sentence what holds the route up, or is empty.
-	Stuck string `json:"stuck"`
+	Pace
+	// Stuck says in one sentence what holds the route up, or is empty, and StuckSince since when.
+	Stuck      string    `json:"stuck"`
+	StuckSince time.Time `json:"stuck_since,omitzero"`
+	// Attention says that the route needs a person.
+	Attention bool `json:"attention"`
 }
 
 // A Status is how all routes are doing.
 type Status struct {
+	// At is the time on the database's clock.
+	At     time.Time     `json:"at"`
 	Routes []RouteStatus `json:"routes"`
 	// Unrouted counts the dead events that no route took.
 	Unrouted int64 `json:"unrouted"`
 	// Tables are those that a relay has adopted.
 	Tables []TableStatus `json:"tables"`
+	// Transactions have been open for long, and may hold events that no route can see yet.
+	Transactions []Transaction `json:"open_transactions"`
+	// Attention says that something needs a person.
+	Attention bool `json:"attention"`
 }
+
+// patience is how old an undelivered event may get before that alone needs a person, unless the route is catching up.
+const patience = 5 * time.Minute
+
+// longOpen is when an open transaction is worth a mention.
+const longOpen = 10 * time.Second
 
 // ReadStatus works from what is stored, which is at most a moment behind a running relay.
 func ReadStatus(ctx context.Context, s *store.Store) (Status, error) {
-	routes, err := s.Routes(ctx)
+	standings, unrouted, err := s.Standings(ctx)
 	if err != nil {
 		return Status{}, err
 	}
-	parked, err := s.ParkedCounts(ctx)
-	if err != nil {
+	status := Status{Routes: []RouteStatus{}, Unrouted: unrouted.Dead, Attention: unrouted.Dead > 0 || len(standings) == 0}
+	if status.At, err = s.Now(ctx); err != nil {
 		return Status{}, err
 	}
-	status := Status{Routes: []RouteStatus{}, Unrouted: parked[store.Unrouted].Dead}
-	for _, route := range routes {
-		r, err := routeStatus(ctx, s, route, parked[route.Name])
+	for _, standing := range standings {
+		r, err := routeStatus(ctx, s, standing, status.At)
 		if err != nil {
-			return Status{}, fmt.Errorf("route %q: %w", route.Name, err)
+			return Status{}, fmt.Errorf("route %q: %w", standing.Name, err)
 		}
-		status.Routes = append(status.Routes, r)
+		status.Routes, status.Attention = append(status.Routes, r), status.Attention || r.Attention
 	}
+	open, _ := OpenTransactions(ctx, s) // An account may not be allowed to look, which the doctor tells.
+	status.Transactions = slices.DeleteFunc(open, func(t Transaction) bool {
+		return t.AgeSeconds < longOpen.Seconds() || !t.Enqueued && (!t.Wrote || !s.Numbered())
+	})
 	status.Tables, err = tableStatuses(ctx, s)
+	for _, table := range status.Tables {
+		status.Attention = status.Attention || table.Stuck != ""
+	}
 	return status, err
 }
 
-func routeStatus(ctx context.Context, s *store.Store, route store.Route, parked store.Parked) (RouteStatus, error) {
-	backlog, err := s.Backlog(ctx, route.Definition)
-	if err != nil {
-		return RouteStatus{}, err
-	}
-	now, err := s.Now(ctx)
-	if err != nil {
-		return RouteStatus{}, err
-	}
+func routeStatus(ctx context.Context, s *store.Store, route store.Standing, now time.Time) (RouteStatus, error) {
+	parked, oldest := route.Parked, route.Oldest()
 	r := RouteStatus{
-		Route: routeOf(route), Parked: parked.Undelivered() - parked.Delayed, Dead: parked.Dead, Delayed: parked.Delayed,
+		Route: routeOf(route.Route), Backlog: route.Waiting(), Estimated: route.Backlog.Estimated,
+		Parked: parked.Undelivered() - parked.Delayed, Dead: parked.Dead, Delayed: parked.Delayed, HeldKeys: parked.HeldKeys,
 		Delivered: route.Delivered, DeliveredAt: route.DeliveredAt,
 	}
-	r.Backlog = backlog.Events + r.Parked
-	for _, oldest := range []time.Time{backlog.Oldest, parked.Oldest} {
-		if !oldest.IsZero() {
-			r.OldestSeconds = max(r.OldestSeconds, now.Sub(oldest).Seconds())
-		}
+	waits := !oldest.IsZero()
+	if waits {
+		r.OldestSeconds = max(now.Sub(oldest).Seconds(), 0)
 	}
-	switch waits := r.Backlog > 0 || !parked.Oldest.IsZero(); {
+	samples, err := s.Samples(ctx, route.Name, now.Add(-paceWindow))
+	if err != nil {
+		return r, err
+	}
+	r.Pace = paceOf(samples, store.Sample{At: now, Delivered: r.Delivered, Backlog: r.Backlog}, r.Backlog-r.Parked)
+	// Whatever stopped a route did so after its last delivery, and did not matter before an event waited.
+	stalled := oldest
+	if waits && route.DeliveredAt.After(oldest) {
+		stalled = route.DeliveredAt
+	}
+	late := r.OldestSeconds > patience.Seconds() && r.FinishSeconds == 0
+	switch {
 	case route.Paused:
-		r.Stuck = fmt.Sprintf(`it is paused; "handoff route resume %s" lets it go on`, route.Name)
-	case route.Owner == "" && waits && route.Trouble != "":
-		r.Stuck = "no relay is running it; when last run, " + route.Trouble
+		r.Stuck, r.StuckSince, r.Attention = fmt.Sprintf(`it is paused; "handoff route resume %s" lets it go on`, route.Name), stalled, waits
 	case route.Owner == "" && waits:
-		r.Stuck = "no relay is running it"
+		r.Stuck, r.StuckSince, r.Attention = "no relay is running it", stalled, true
+		if route.Kind == store.InboxRoute {
+			r.Stuck = "no process is running this consumer"
+		}
+		if route.Trouble != "" {
+			r.Stuck += "; when last run, " + route.Trouble
+		}
 	default:
 		r.Stuck, err = failing(ctx, s, route.Name, parked, now)
-		if route.Owner != "" && route.Trouble != "" {
+		r.Attention = r.Dead > 0 || late
+		switch {
+		case route.Owner != "" && route.Trouble != "":
 			r.Stuck = strings.TrimSuffix(fmt.Sprintf("for %s, %s; %s", Age(now.Sub(route.TroubleSince)), route.Trouble, r.Stuck), "; ")
+			r.StuckSince, r.Attention = store.Earliest(route.TroubleSince, parked.FirstDeath), true
+		case r.Stuck != "":
+			r.StuckSince = cmp.Or(parked.FirstDeath, parked.Oldest)
+		case late:
+			r.Stuck, r.StuckSince = "events come faster than the destination takes them", oldest
 		}
 	}
 	return r, err

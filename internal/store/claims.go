@@ -20,8 +20,17 @@ const DefaultClaimRetention = 30 * 24 * time.Hour
 // A ClaimID names a claim. How it is made is part of the stored format.
 type ClaimID struct{ high, low int64 }
 
-// RequestClaim names the claim of a caller's idempotency key.
-func RequestClaim(scope, key string) ClaimID { return hash(nil, "request", scope, key) }
+// RequestClaim names the claim of a caller's idempotency key. Its first 48 bits come from the key alone,
+// so that an operator can find a request without knowing its scope. The other 80 keep the scopes apart.
+func RequestClaim(scope, key string) ClaimID {
+	id := hash(nil, "request", scope, key)
+	id.high = keyPrefix(key) | id.high&scopeBits
+	return id
+}
+
+const scopeBits = 1<<16 - 1
+
+func keyPrefix(key string) int64 { return hash(nil, "request", key).high &^ scopeBits }
 
 // hash takes 128 bits from the parts, each after its length so that none can pass for another, and a body.
 func hash(body []byte, parts ...string) ClaimID {
@@ -115,9 +124,9 @@ func (s *Store) BeginClaim(ctx context.Context, isolation sql.IsolationLevel, id
 	)
 	if s.tryLock != "" {
 		// This is byIndex folded into the two statements. The look-up comes second, to see what the last holder committed.
-		first = append(first, scanning(s.statement(`SELECT `+s.tryLock+` WHERE `+cmp.Or(s.indexesOnly, "TRUE"), id.high), &locked))
+		first = append(first, scanning(s.statement(`SELECT `+s.tryLock+` WHERE `+cmp.Or(s.indexesOnly, "TRUE"), id.low), &locked))
 		if s.unlock != "" {
-			first[0].Undo = new(s.statement(s.unlock, id.high))
+			first[0].Undo = new(s.statement(s.unlock, id.low))
 		}
 		test.sql += ` AND ` + cmp.Or(s.anyPlan, "TRUE")
 	}

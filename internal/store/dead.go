@@ -1,7 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/handoff/handoff/db"
@@ -14,10 +18,33 @@ type Selection struct {
 	Route      string
 	IDs        []string
 	Topic, Key string
+	// Group is the id of an [ErrorGroup].
+	Group string
+	// DiedBy leaves out the events that died later, such as after a person saw what a decision would do.
+	DiedBy time.Time
+
+	keyed bool
+	lanes []int64
+}
+
+// String words the selection within its route.
+func (selection Selection) String() string {
+	var parts []string
+	for _, part := range [][2]string{
+		{"id", strings.Join(selection.IDs, " ")}, {"topic", selection.Topic}, {"key", selection.Key}, {"error group", selection.Group},
+	} {
+		if part[1] != "" {
+			parts = append(parts, fmt.Sprintf("%s %q", part[0], part[1]))
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), "all")
 }
 
 func (s *Store) where(selection Selection, state lanes.State) fragment {
 	tests := []fragment{splice(`route = ? AND state = ? AND due_at IS NOT NULL`, selection.Route, string(state))}
+	if !allText(append([]string{selection.Topic, selection.Key}, selection.IDs...)) {
+		return raw("FALSE")
+	}
 	if len(selection.IDs) > 0 {
 		tests = append(tests, in(s.dialect, "event_id", selection.IDs))
 	}
@@ -27,13 +54,31 @@ func (s *Store) where(selection Selection, state lanes.State) fragment {
 	if selection.Key != "" {
 		tests = append(tests, splice(`event_key = ?`, selection.Key))
 	}
+	if selection.Group != "" {
+		tests = append(tests, splice(`error_group = ?`, parseGroup(selection.Group)))
+	}
+	if !selection.DiedBy.IsZero() {
+		tests = append(tests, splice(`due_at <= ?`, selection.DiedBy.UnixMicro()))
+	}
+	if selection.keyed {
+		tests = append(tests, raw(`lane IS NOT NULL`))
+	}
+	if selection.lanes != nil {
+		tests = append(tests, in(s.dialect, "lane", selection.lanes))
+	}
 	return join(" AND ", tests)
+}
+
+// allText reports whether a database could hold the names at all.
+func allText(names []string) bool {
+	return !slices.ContainsFunc(names, func(name string) bool { return !event.IsText(name) })
 }
 
 // A Failure is a parked event that is first of its key and has failed.
 type Failure struct {
 	event.Event
 	Route    string
+	State    lanes.State
 	Size     int64
 	Attempts int64
 	Error    string
@@ -48,7 +93,7 @@ type Failure struct {
 func (s *Store) Failures(ctx context.Context, selection Selection, state lanes.State, limit, maxPayload int) ([]Failure, error) {
 	var (
 		failures           []Failure
-		f                  = Failure{Route: selection.Route}
+		f                  = Failure{Route: selection.Route, State: state}
 		seq, createdAt, at int64
 		c                  content
 	)
@@ -65,23 +110,69 @@ func (s *Store) Failures(ctx context.Context, selection Selection, state lanes.S
 	return failures, err
 }
 
+// HeldKeys lists the failures that hold a key of the route: first those with the most events behind them, then the earliest.
+func (s *Store) HeldKeys(ctx context.Context, route string, limit int) ([]Failure, error) {
+	var (
+		longest = []int64{}
+		id      int64
+		held    []Failure
+	)
+	if err := s.pool.Run(ctx, eachRow(s.statement(`SELECT lane FROM handoff_parked WHERE route = ? AND state = 'queued' AND due_at IS NULL
+		GROUP BY lane ORDER BY count(*) DESC LIMIT ?`, route, int64(limit)), func() { longest = append(longest, id) }, &id)); err != nil {
+		return nil, err
+	}
+	for _, selection := range []Selection{{Route: route, lanes: longest}, {Route: route, keyed: true}} {
+		for _, state := range []lanes.State{lanes.Dead, lanes.Retrying} {
+			failures, err := s.Failures(ctx, selection, state, limit, 0)
+			if err != nil {
+				return nil, err
+			}
+			held = append(held, slices.DeleteFunc(failures, func(f Failure) bool {
+				return slices.ContainsFunc(held, func(h Failure) bool { return h.Topic == f.Topic && h.Key == f.Key })
+			})...)
+		}
+	}
+	slices.SortStableFunc(held, func(a, b Failure) int { return cmp.Compare(b.Behind, a.Behind) })
+	return held[:min(len(held), limit)], nil
+}
+
+// A Reach is what a decision on dead events would touch.
+type Reach struct {
+	Events int64 `json:"events"`
+	// Keys counts those that the events hold, and Behind the later events that wait for them.
+	Keys   int64 `json:"keys"`
+	Behind int64 `json:"behind"`
+}
+
+// ReachOf counts the selected dead events and what waits for them.
+func (s *Store) ReachOf(ctx context.Context, selection Selection) (r Reach, err error) {
+	dead := s.where(selection, lanes.Dead)
+	err = s.pool.Run(ctx, scanning(s.statement(`SELECT count(*), count(lane) FROM handoff_parked WHERE ?`, dead), &r.Events, &r.Keys),
+		scanning(s.statement(`SELECT count(*) FROM handoff_parked q WHERE route = ? AND state = 'queued' AND due_at IS NULL
+			AND lane IN (SELECT lane FROM handoff_parked WHERE ?)`, selection.Route, dead), &r.Behind))
+	return r, err
+}
+
 // RetryDead gives the selected dead events a full set of attempts, and returns how many there were.
 // An unrouted event goes back into the log, under its id.
 func (s *Store) RetryDead(ctx context.Context, selection Selection) (int, error) {
-	return s.decide(ctx, selection, func(rows fragment, _ []int64) []db.Statement {
+	return s.decide(ctx, "retry", selection, func(rows fragment, _ []int64) []db.Statement {
 		if selection.Route == Unrouted {
 			return []db.Statement{
 				s.statement(`INSERT INTO handoff_events (`+contentColumns+`) SELECT `+contentColumns+` FROM handoff_parked WHERE ? ORDER BY turn`, rows),
 				s.statement(`DELETE FROM handoff_parked WHERE ?`, rows),
 			}
 		}
-		return []db.Statement{s.statement(`UPDATE handoff_parked SET state = 'retrying', attempts = 0, due_at = ? WHERE ?`, s.now, rows)}
+		return []db.Statement{
+			s.keepErrors(rows, raw("due_at"), false),
+			s.statement(`UPDATE handoff_parked SET state = 'retrying', attempts = 0, due_at = ? WHERE ?`, s.now, rows),
+		}
 	})
 }
 
 // SkipDead gives up the selected dead events, which releases their keys, and returns how many there were.
 func (s *Store) SkipDead(ctx context.Context, selection Selection) (int, error) {
-	return s.decide(ctx, selection, func(rows fragment, held []int64) []db.Statement {
+	return s.decide(ctx, "skip", selection, func(rows fragment, held []int64) []db.Statement {
 		return []db.Statement{
 			s.statement(`UPDATE handoff_parked SET state = 'skipped', lane = NULL, due_at = ? WHERE ?`, s.now, rows),
 			s.promote(selection.Route, held),
@@ -94,12 +185,12 @@ const decideRows = 1000
 
 // decide changes the selected events that are dead by now; one that dies meanwhile was not what the person saw.
 // It needs no relay: an owner never has a dead event in memory, and asks the table whether a key is held.
-func (s *Store) decide(ctx context.Context, selection Selection, change func(rows fragment, lanes []int64) []db.Statement) (int, error) {
+func (s *Store) decide(ctx context.Context, action string, selection Selection, change func(rows fragment, lanes []int64) []db.Statement) (int, error) {
 	began, err := s.Now(ctx)
 	if err != nil {
 		return 0, err
 	}
-	lock := s.nudge(selection.Route)
+	audit, lock := s.audit(ctx, action, selection.Route, selection.String()), s.nudge(selection.Route)
 	if selection.Route == Unrouted {
 		lock = db.Statement{SQL: lockLogSQL}
 	}
@@ -118,7 +209,7 @@ func (s *Store) decide(ctx context.Context, selection Selection, change func(row
 			tx.Rollback()
 			return total, nil
 		}
-		if err := tx.Commit(ctx, change(splice(`? AND route = ?`, in(s.dialect, "turn", turns), selection.Route), ids)...); err != nil {
+		if err := tx.Commit(ctx, append(change(s.ofTurns(selection.Route, turns), ids), audit.record(int64(len(turns))))...); err != nil {
 			return total, err
 		}
 		if total += len(turns); len(turns) < decideRows {

@@ -38,6 +38,8 @@ type dialect struct {
 	in func(expression string, c column) fragment
 	// glob tests whether the column topic matches a pattern in which * stands for any text.
 	glob func(pattern string) fragment
+	// topicValue makes its argument compare as that column does. integerType names 64 bits in a cast.
+	topicValue, integerType string
 	// bulk is the source of an insert of several events, up to bulkRows of them and about bulkBytes.
 	bulk                func(rows [][]any) fragment
 	bulkRows, bulkBytes int
@@ -190,6 +192,7 @@ func rangeColumns(ranges position.Ranges) []column {
 // is in the one column of a query in a way that an index serves, and the column that finds a row fastest.
 func (d *dialect) withSubqueries(among func(expression string, query fragment) fragment, rowID string) *dialect {
 	d.deliverColumn, d.deliverAt = `deliver_at`, splice(`CASE WHEN deliver_at IS NOT NULL THEN ? END`, d.micros(`deliver_at`))
+	d.topicValue, d.integerType = `CAST(? AS text)`, `bigint`
 	d.events, d.deleteEvents = `handoff_events`, `DELETE FROM handoff_events`
 	d.in = func(expression string, c column) fragment {
 		return among(expression, splice(`SELECT v.`+c.name+` FROM ?`, d.table(c)))

@@ -153,8 +153,8 @@ func (s *Store) insertParked(consumer string, turn, lane int64, p Parking) db.St
 	if !p.Event.Time.IsZero() {
 		createdAt = p.Event.Time.UnixMicro()
 	}
-	return s.statement(`INSERT INTO handoff_parked (`+parkedColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-		append([]any{consumer, turn, laneValue, string(p.State), dueAt, int64(p.Attempts), p.Error, p.Event.Seq, createdAt,
+	return s.statement(`INSERT INTO handoff_parked (error_group, `+parkedColumns+`) VALUES (`+placeholderList(20)+`)`,
+		append([]any{errorGroup(p.Error), consumer, turn, laneValue, string(p.State), dueAt, int64(p.Attempts), p.Error, p.Event.Seq, createdAt,
 			int64(len(p.Event.Payload))}, contentOf(p.Event)...)...)
 }
 

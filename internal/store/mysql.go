@@ -60,7 +60,8 @@ var mysql = &dialect{
 		}
 		return raw(expression + ` IN (` + strings.Trim(arrayText(c.values), "{}") + `)`)
 	},
-	glob: like,
+	glob:       like,
+	topicValue: `CONVERT(? USING utf8mb4) COLLATE utf8mb4_bin`, integerType: `signed`,
 	// A statement stays within the default max_allowed_packet and 65,535 placeholders.
 	bulkRows: 5000, bulkBytes: 4 << 20,
 	bulk: func(rows [][]any) fragment {

@@ -63,21 +63,23 @@ func (s *Store) saveChanges(ctx context.Context, route string, move db.Statement
 	dueAt := splice(`CASE v.new_state WHEN 'queued' THEN NULL WHEN 'delayed' THEN v.due ELSE ? + v.due END`, s.now)
 	// A delayed event happens when it is due. With the time of its enqueue, an inbox could take it for older than its claims.
 	happened := splice(`CASE v.new_state WHEN 'delayed' THEN v.due ELSE ? END`, s.micros("created_at"))
+	statements = append(statements, s.keepPastErrors(route, updates, removals)...)
 	if len(copies) > 0 {
 		slices.SortFunc(copies, func(a, b *lanes.Change) int { return int(a.Turn - b.Turn) })
-		statements = append(statements, counting(s.statement(`INSERT INTO handoff_parked (`+parkedColumns+`)
-			SELECT ?, v.new_turn, nullif(v.new_lane, 0), v.new_state, ?, v.new_attempts, v.error, seq, ?, `+payloadSize+`, `+contentColumns+`
+		statements = append(statements, counting(s.statement(`INSERT INTO handoff_parked (error_group, `+parkedColumns+`)
+			SELECT v.new_group, ?, v.new_turn, nullif(v.new_lane, 0), v.new_state, ?, v.new_attempts, v.error, seq, ?, `+payloadSize+`, `+contentColumns+`
 			FROM ?`+s.withEvent,
 			route, dueAt, happened, s.changeTable(copies, func(c *lanes.Change) int64 { return c.Seq })), &copied))
 	}
 	if len(updates) > 0 {
 		statements = append(statements, s.statement(`?`, s.updateParked(route,
 			splice(`turn = v.new_turn, lane = nullif(v.new_lane, 0), state = v.new_state, due_at = ?,
-				attempts = v.new_attempts, last_error = coalesce(nullif(v.error, ''), last_error)`, dueAt),
+				attempts = v.new_attempts, last_error = coalesce(nullif(v.error, ''), last_error),
+				error_group = coalesce(nullif(v.new_group, 0), error_group)`, dueAt),
 			s.changeTable(updates, func(c *lanes.Change) int64 { return c.From }), raw("TRUE"))))
 	}
 	if len(removals) > 0 {
-		statements = append(statements, s.statement(`DELETE FROM handoff_parked WHERE ? AND route = ?`, in(s.dialect, "turn", removals), route))
+		statements = append(statements, s.statement(`DELETE FROM handoff_parked WHERE ?`, s.ofTurns(route, removals)))
 	}
 	if delete(touched, 0); len(touched) > 0 {
 		statements = append(statements, s.promote(route, slices.Collect(maps.Keys(touched))))
@@ -91,6 +93,10 @@ func (s *Store) saveChanges(ctx context.Context, route string, move db.Statement
 	return tx.Commit(ctx)
 }
 
+func (s *Store) ofTurns(route string, turns []int64) fragment {
+	return splice(`? AND route = ?`, in(s.dialect, "turn", turns), route)
+}
+
 func (s *Store) changeTable(changes []*lanes.Change, source func(*lanes.Change) int64) fragment {
 	return s.table(
 		columnOf("source", changes, source),
@@ -99,6 +105,7 @@ func (s *Store) changeTable(changes []*lanes.Change, source func(*lanes.Change) 
 		columnOf("new_state", changes, func(c *lanes.Change) string { return string(c.State) }),
 		columnOf("new_attempts", changes, func(c *lanes.Change) int64 { return int64(c.Attempts) }),
 		columnOf("error", changes, func(c *lanes.Change) string { return c.Error }),
+		columnOf("new_group", changes, func(c *lanes.Change) int64 { return errorGroup(c.Error) }),
 		columnOf("due", changes, func(c *lanes.Change) int64 {
 			if c.State == lanes.Delayed {
 				return c.Until.UnixMicro()

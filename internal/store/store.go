@@ -108,11 +108,15 @@ func (s *Store) read(ctx context.Context, queries func(db.Conn) error) error {
 
 // Now returns the time on the database's clock.
 func (s *Store) Now(ctx context.Context) (time.Time, error) {
-	var now int64
+	now, err := s.nowMicros(ctx)
+	return timeOf(now), err
+}
+
+func (s *Store) nowMicros(ctx context.Context) (now int64, err error) {
 	if err := s.pool.Run(ctx, scanning(s.statement(`SELECT ?`, s.now), &now)); err != nil {
-		return time.Time{}, fmt.Errorf("reading the database's clock: %w", err)
+		return 0, fmt.Errorf("reading the database's clock: %w", err)
 	}
-	return timeOf(now), nil
+	return now, nil
 }
 
 // timeOf turns stored microseconds into a time. 0 stands for never.

@@ -146,13 +146,14 @@ CREATE TABLE IF NOT EXISTS handoff_failures (
 ) ENGINE = InnoDB;
 
 -- How each route stood every few seconds while anything changed. oldest_at is 0 without a backlog.
+-- The events up to done_seq were delivered or parked.
 CREATE TABLE IF NOT EXISTS handoff_samples (
     route     varbinary(64) NOT NULL,
     taken_at  bigint NOT NULL,
     delivered bigint NOT NULL,
     backlog   bigint NOT NULL,
     oldest_at bigint NOT NULL,
-    mark      bigint NOT NULL,
+    done_seq  bigint NOT NULL,
     PRIMARY KEY (route, taken_at)
 ) ENGINE = InnoDB;
 

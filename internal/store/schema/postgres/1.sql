@@ -140,13 +140,14 @@ CREATE INDEX handoff_failures_event ON handoff_failures (event_id);
 CREATE INDEX handoff_failures_age ON handoff_failures (ended_at);
 
 -- How each route stood every few seconds while anything changed. oldest_at is 0 without a backlog.
+-- The events up to done_seq were delivered or parked.
 CREATE TABLE handoff_samples (
     route     text NOT NULL,
     taken_at  bigint NOT NULL,
     delivered bigint NOT NULL,
     backlog   bigint NOT NULL,
     oldest_at bigint NOT NULL,
-    mark      bigint NOT NULL,
+    done_seq  bigint NOT NULL,
     PRIMARY KEY (route, taken_at)
 );
 

@@ -145,13 +145,14 @@ CREATE INDEX handoff_failures_event ON handoff_failures (event_id);
 CREATE INDEX handoff_failures_age ON handoff_failures (ended_at);
 
 -- How each route stood every few seconds while anything changed. oldest_at is 0 without a backlog.
+-- The events up to done_seq were delivered or parked.
 CREATE TABLE handoff_samples (
     route     text NOT NULL,
     taken_at  integer NOT NULL,
     delivered integer NOT NULL,
     backlog   integer NOT NULL,
     oldest_at integer NOT NULL,
-    mark      integer NOT NULL,
+    done_seq  integer NOT NULL,
     PRIMARY KEY (route, taken_at)
 ) WITHOUT ROWID;
 
