@@ -98,7 +98,7 @@ func (f Fate) Words() string {
 	case BeforeStart:
 		return "not sent from here: the route was started or moved after it"
 	case Erased:
-		return "erased before it was sent"
+		return "erased, and not sent after that"
 	case string(lanes.Queued):
 		return "waiting for event " + f.WaitsFor + ", which holds its key"
 	case string(lanes.Delayed):
@@ -215,7 +215,7 @@ func addPosition(ctx context.Context, s *store.Store, route store.Route, events 
 		}
 		f := e.fate(route.Name, nil)
 		switch passed := e.Seq > 0 && reading.Has(e.Seq); {
-		case !passed && e.Erased:
+		case e.Erased: // A route passes over such an event, so its position does not tell whether it was sent before.
 			f.State = Erased
 		case !passed:
 			f.State = Waiting

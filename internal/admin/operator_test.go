@@ -215,10 +215,10 @@ func TestLongLogIsSearchedThroughItsIndexAndItsBacklogEstimated(t *testing.T) {
 		}
 		const events = 52_000
 		insertMany(a, 1, events, `CASE WHEN i = 777 THEN 'rare' WHEN i % 2 = 0 THEN 'even' ELSE 'odd' END`, `concat('k', i % 5000)`)
-		check := func() {
+		check := func(tallied bool) {
 			for i, want := range []int64{events, events / 2, 1} {
 				r := must(admin.ReadStatus(ctx, a.Store)).Routes[i]
-				if r.Estimated != (want > 1) || r.Backlog < want*99/100 || r.Backlog > want*101/100+1 || r.OldestSeconds == 0 {
+				if r.Estimated != (want > 1 && !tallied) || !r.Estimated && r.Backlog != want || r.Backlog < want*99/100 || r.Backlog > want*101/100+1 || r.OldestSeconds == 0 {
 					t.Errorf("status: %+v, want a backlog of %d", r, want)
 				}
 			}
@@ -232,9 +232,9 @@ func TestLongLogIsSearchedThroughItsIndexAndItsBacklogEstimated(t *testing.T) {
 				t.Errorf("searching a key: %+v", finds)
 			}
 		}
-		check()
+		check(false)
 		catchUp(a)
-		check()
+		check(a.Dialect != db.Postgres) // There the index waits for the open transaction.
 	})
 }
 

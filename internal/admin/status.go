@@ -136,6 +136,8 @@ func routeStatus(ctx context.Context, s *store.Store, route store.Standing, now 
 	switch {
 	case route.Paused:
 		r.Stuck, r.StuckSince, r.Attention = fmt.Sprintf(`it is paused; "handoff route resume %s" lets it go on`, route.Name), stalled, waits
+	case route.Owner == "" && route.Replay != nil && r.Dead == 0:
+		r.Stuck = fmt.Sprintf("it waits for a relay that runs route %q", route.Replay.Parent)
 	case route.Owner == "" && waits:
 		r.Stuck, r.StuckSince, r.Attention = "no relay is running it", stalled, true
 		if route.Kind == store.InboxRoute {

@@ -1,12 +1,12 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"time"
 
 	"github.com/handoff/handoff/db"
-	"github.com/handoff/handoff/internal/lanes"
 	"github.com/handoff/handoff/internal/position"
 )
 
@@ -31,54 +31,64 @@ const (
 	fewestSampled = 100
 )
 
-// quickBacklog takes about the same time for any backlog.
+// quickBacklog takes about the same time for any backlog, unless the route's topics are rare and no relay has tallied it.
 func (s *Store) quickBacklog(ctx context.Context, route Route) (b Backlog, err error) {
+	if route.Kind == ReplayRoute {
+		sent, total := route.ReplayProgress()
+		return Backlog{Events: max(total-sent, 0)}, nil
+	}
 	if route.Kind != LogRoute {
 		return b, nil
 	}
 	var (
 		p                 position.Position
-		first, last       int64
-		firstRow, lastRow int64 // of those that are not numbered yet
+		t                 tally
+		above, unnumbered position.Range // the second of ids
 	)
-	statements := []db.Statement{
-		s.selectPosition(route.Name, &p),
-		scanning(s.statement(`SELECT coalesce((SELECT min(seq) FROM handoff_events WHERE seq > ?), 0),
-			coalesce((SELECT max(seq) FROM handoff_events), 0)`, route.Mark), &first, &last),
+	if err := s.pool.Run(ctx, s.selectPosition(route.Name, &p), s.selectTally(route.Name, &t)); err != nil {
+		return b, err
 	}
+	p.Mark = max(p.Mark, t.seq)
+	statements := []db.Statement{scanning(s.statement(`SELECT coalesce((SELECT min(seq) FROM handoff_events WHERE seq > ?), 0),
+		coalesce((SELECT max(seq) FROM handoff_events WHERE seq > ?), 0)`, p.Mark, p.Mark), &above.First, &above.Last)}
 	if s.numbered {
 		statements = append(statements, scanning(s.statement(`SELECT coalesce(min(row_id), 0), coalesce(max(row_id), 0)
-			FROM `+s.events+` WHERE seq IS NULL`), &firstRow, &lastRow))
+			FROM `+s.events+` WHERE seq IS NULL`), &unnumbered.First, &unnumbered.Last))
 	}
 	if err := s.pool.Run(ctx, statements...); err != nil {
 		return b, err
 	}
-	above := position.Range{First: max(first, p.Mark+1), Last: last}
-	if above.Last-above.First <= countedRows && lastRow-firstRow <= countedRows {
-		return s.Backlog(ctx, route.Definition)
+	if above.Last-above.First > countedRows || unnumbered.Last-unnumbered.First > countedRows {
+		b, err = s.estimate(ctx, p, s.matches(route.Topics), above, unnumbered)
 	}
+	if err == nil && !b.Estimated {
+		b, err = s.count(ctx, s.pool, p, s.matches(route.Topics), s.numbered)
+	}
+	b.Events, b.Oldest = b.Events+t.events, Earliest(b.Oldest, timeOf(t.oldest))
+	return b, err
+}
+
+// estimate returns nothing if its sample finds too little.
+func (s *Store) estimate(ctx context.Context, p position.Position, where fragment, above, unnumbered position.Range) (b Backlog, err error) {
 	var (
-		matches                     = s.matches(route.Topics)
 		windows, scale              = sampleOf(above)
-		rowWindows, rowScale        = sampleOf(position.Range{First: firstRow, Last: lastRow})
+		rowWindows, rowScale        = sampleOf(unnumbered)
 		sampled, owed, sampledNoSeq int64
 	)
-	statements = append(s.selectOldest(p, matches, s.numbered, &b), scanning(s.statement(`?`, s.countIn(windows, matches)), &sampled))
+	statements := []db.Statement{scanning(s.statement(`?`, s.countIn(windows, where)), &sampled)}
 	if len(p.Owed) > 0 {
-		statements = append(statements, scanning(s.statement(`?`, s.countIn(p.Owed, matches)), &owed))
+		statements = append(statements, scanning(s.statement(`?`, s.countIn(p.Owed, where)), &owed))
 	}
 	if s.numbered {
 		statements = append(statements, scanning(s.statement(`SELECT count(*) FROM handoff_events FORCE INDEX (PRIMARY)
-			WHERE seq IS NULL AND ? AND ?`, between("row_id", rowWindows), matches), &sampledNoSeq))
+			WHERE seq IS NULL AND ? AND ?`, between("row_id", rowWindows), where), &sampledNoSeq))
 	}
-	if err := s.pool.Run(ctx, statements...); err != nil {
+	if err := s.pool.Run(ctx, statements...); err != nil || sampled+sampledNoSeq < fewestSampled {
 		return b, err
 	}
-	if sampled+sampledNoSeq < fewestSampled {
-		return s.Backlog(ctx, route.Definition)
-	}
 	b.Events, b.Estimated = owed+int64(math.Round(float64(sampled)*scale+float64(sampledNoSeq)*rowScale)), true
-	return b, nil
+	err = s.pool.Run(ctx, s.selectOldest(p, where, s.numbered, &b)...)
+	return b, err
 }
 
 // sampleOf returns the parts of a range to look at, and how many numbers each of theirs stands for.
@@ -128,14 +138,15 @@ func (s *Store) backlog(ctx context.Context, conn db.Conn, route Definition, thr
 	if err := conn.Run(ctx, s.selectPosition(route.Name, &p)); err != nil {
 		return b, err
 	}
-	var (
-		count      int64
-		unnumbered = s.numbered && through == position.End
-		where      = s.matches(route.Topics)
-	)
-	if through != position.End {
-		where = splice(`seq <= ? AND ?`, through, where)
+	if through == position.End {
+		return s.count(ctx, conn, p, s.matches(route.Topics), s.numbered)
 	}
+	return s.count(ctx, conn, p, splice(`seq <= ? AND ?`, through, s.matches(route.Topics)), false)
+}
+
+// count counts the events that p has not seen and that pass the test, and perhaps those without a number.
+func (s *Store) count(ctx context.Context, conn db.Conn, p position.Position, where fragment, unnumbered bool) (b Backlog, err error) {
+	var count int64
 	counts := s.countIn(p.Unseen(), where)
 	if unnumbered {
 		// One statement counts both kinds, or rows that are numbered in between would be missed.
@@ -145,51 +156,41 @@ func (s *Store) backlog(ctx context.Context, conn db.Conn, route Definition, thr
 	return b, err
 }
 
-// Parked counts a route's parked events by state.
-type Parked struct {
-	Queued, Retrying, Delayed, Dead int64
-	// HeldKeys counts the keys whose first event is retrying or dead.
-	HeldKeys int64
-	// Oldest is when the oldest of them was enqueued, or came due if it was delayed. Those not yet due do not count.
-	Oldest time.Time
-	// FirstDeath is when the earliest of the dead ones died.
-	FirstDeath time.Time
+// A tally is the count of a route's events above its mark and up to seq. It spares a route that stands still,
+// such as an abandoned one, from being counted again and again. It lapses when the position moves.
+type tally struct{ seq, events, oldest int64 }
+
+func (s *Store) selectTally(route string, t *tally) db.Statement {
+	return scanning(s.statement(`SELECT tally_seq, tally_events, tally_oldest FROM handoff_routes WHERE name = ? AND tally_version = version`, route),
+		&t.seq, &t.events, &t.oldest)
 }
 
-// Undelivered returns the number of events that are parked.
-func (p Parked) Undelivered() int64 { return p.Queued + p.Retrying + p.Delayed + p.Dead }
+// tallyRows bounds one step of a tally.
+const tallyRows = 500_000
 
-// ParkedCounts returns the parked events of each route, and of [Unrouted].
-func (s *Store) ParkedCounts(ctx context.Context) (map[string]Parked, error) {
-	return s.parkedCounts(ctx, s.pool)
-}
-
-func (s *Store) parkedCounts(ctx context.Context, conn db.Conn) (map[string]Parked, error) {
+// extendTally brings the tally of one route that no relay runs closer to indexed, up to which no row can appear any more.
+func (s *Store) extendTally(ctx context.Context, indexed int64) (more bool, err error) {
 	var (
-		all                            = map[string]Parked{}
-		route, state                   string
-		count, keyed, oldest, due, now int64
+		name, topics           string
+		version, after, oldest int64
+		t                      tally
 	)
-	err := conn.Run(ctx, eachRow(s.statement(`SELECT route, state, count(*), count(lane), min(created_at), coalesce(min(due_at), 0), ?
-		FROM handoff_parked GROUP BY route, state`, s.now),
-		func() {
-			p := all[route]
-			switch lanes.State(state) {
-			case lanes.Queued:
-				p.Queued = count
-			case lanes.Retrying:
-				p.Retrying, p.HeldKeys = count, p.HeldKeys+keyed
-			case lanes.Dead:
-				p.Dead, p.HeldKeys, p.FirstDeath = count, p.HeldKeys+keyed, timeOf(due)
-			case lanes.Delayed:
-				if p.Delayed, oldest = count, due; due > now {
-					oldest = 0
-				}
-			case lanes.Skipped:
-				return
-			}
-			p.Oldest = Earliest(p.Oldest, timeOf(oldest))
-			all[route] = p
-		}, &route, &state, &count, &keyed, &oldest, &due, &now))
-	return all, err
+	const from = `CASE WHEN tally_version = version AND tally_seq > mark THEN tally_seq ELSE mark END`
+	if err := s.pool.Run(ctx, scanning(s.statement(`SELECT name, topics, version, `+from+` FROM handoff_routes
+		WHERE kind = ? AND lease_until < ? AND `+from+` < ? LIMIT 1`, string(LogRoute), s.now, indexed), &name, &topics, &version, &after)); err != nil || name == "" {
+		return false, err
+	}
+	var first int64
+	if err := s.pool.Run(ctx, s.selectTally(name, &t),
+		scanning(s.statement(`SELECT coalesce(min(seq), ?) FROM handoff_events WHERE seq > ?`, indexed, after), &first)); err != nil || t.seq > after {
+		return false, err
+	}
+	var events int64
+	t.seq = min(first+tallyRows, indexed)
+	rows := s.inRanges(splice(`? AS enqueued`, s.micros("created_at")), position.Ranges{{First: after + 1, Last: t.seq}}, s.matches(topics), position.End)
+	if err := s.pool.Run(ctx, scanning(s.statement(`SELECT count(*), coalesce(min(enqueued), 0) FROM (?) backlog`, rows), &events, &oldest)); err != nil {
+		return false, err
+	}
+	return true, s.write(ctx, s.statement(`UPDATE handoff_routes SET tally_version = version, tally_seq = ?, tally_events = ?, tally_oldest = ?
+		WHERE name = ? AND version = ?`, t.seq, t.events+events, cmp.Or(t.oldest, oldest), name, version))
 }

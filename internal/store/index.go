@@ -45,7 +45,7 @@ type Indexer struct {
 // Indexer returns one for a single goroutine.
 func (s *Store) Indexer() *Indexer { return &Indexer{s: s} }
 
-// Step indexes one segment if there is a whole one, and drops those that retention has deleted.
+// Step indexes one segment if there is a whole one, drops one that retention has deleted, or extends a [tally].
 func (x *Indexer) Step(ctx context.Context) (more bool, err error) {
 	var (
 		s                                       = x.s
@@ -65,6 +65,9 @@ func (x *Indexer) Step(ctx context.Context) (more bool, err error) {
 	}
 	if oldest >= 0 && lastOfSegment(oldest<<segmentBits) <= floor {
 		return true, s.write(ctx, s.statement(`DELETE FROM handoff_index WHERE ? AND segment = ?`, in(s.dialect, "shard", everyShard()), oldest))
+	}
+	if more, err := s.extendTally(ctx, indexed); more || err != nil {
+		return more, err
 	}
 	if sequence < lastOfSegment(indexed+1) || x.idleAt == [2]int64{sequence, indexed} {
 		return more, nil

@@ -39,7 +39,10 @@ func (s *Store) Standings(ctx context.Context) (standings []Standing, unrouted P
 	}
 	parked, err := s.ParkedCounts(ctx)
 	for i := range standings {
-		standings[i].Parked = parked[standings[i].Name]
+		r := &standings[i]
+		if r.Parked = parked[r.Name]; r.Kind == ReplayRoute { // Its total includes what it has parked.
+			r.Backlog.Events = max(r.Backlog.Events-r.Parked.Undelivered(), 0)
+		}
 	}
 	return standings, parked[Unrouted], err
 }

@@ -39,6 +39,7 @@ INSERT IGNORE INTO handoff_log (id, floor_seq, last_seq, row_mark) VALUES (1, 0,
 
 -- From here on, times are microseconds since 1970 on the database's clock, and text is kept as bytes
 -- so that letter case, accents and trailing spaces count.
+-- While version is tally_version, tally_events of the route's events lie above its mark and up to tally_seq.
 CREATE TABLE IF NOT EXISTS handoff_routes (
     name            varbinary(64) PRIMARY KEY,
     kind            varbinary(16) NOT NULL,
@@ -53,6 +54,10 @@ CREATE TABLE IF NOT EXISTS handoff_routes (
     start_seq       bigint NOT NULL DEFAULT 0,
     replay          blob,
     version         bigint NOT NULL DEFAULT 0,
+    tally_version   bigint NOT NULL DEFAULT 0,
+    tally_seq       bigint NOT NULL DEFAULT 0,
+    tally_events    bigint NOT NULL DEFAULT 0,
+    tally_oldest    bigint NOT NULL DEFAULT 0,
     owner           varbinary(320) NOT NULL DEFAULT '',
     fence           bigint NOT NULL DEFAULT 0,
     lease_until     bigint NOT NULL DEFAULT 0,

@@ -27,6 +27,7 @@ CREATE TABLE handoff_log (
 INSERT INTO handoff_log (id, floor_seq) VALUES (1, 0);
 
 -- From here on, times are microseconds since 1970 on the database's clock.
+-- While version is tally_version, tally_events of the route's events lie above its mark and up to tally_seq.
 CREATE TABLE handoff_routes (
     name            text PRIMARY KEY,
     kind            text NOT NULL,
@@ -41,6 +42,10 @@ CREATE TABLE handoff_routes (
     start_seq       bigint NOT NULL DEFAULT 0,
     replay          text,
     version         bigint NOT NULL DEFAULT 0,
+    tally_version   bigint NOT NULL DEFAULT 0,
+    tally_seq       bigint NOT NULL DEFAULT 0,
+    tally_events    bigint NOT NULL DEFAULT 0,
+    tally_oldest    bigint NOT NULL DEFAULT 0,
     owner           text NOT NULL DEFAULT '',
     fence           bigint NOT NULL DEFAULT 0,
     lease_until     bigint NOT NULL DEFAULT 0,

@@ -32,6 +32,7 @@ CREATE TABLE handoff_log (
 INSERT INTO handoff_log (id, floor_seq) VALUES (1, 0);
 
 -- From here on, times are microseconds since 1970 on the database's clock.
+-- While version is tally_version, tally_events of the route's events lie above its mark and up to tally_seq.
 CREATE TABLE handoff_routes (
     name            text PRIMARY KEY,
     kind            text NOT NULL,
@@ -46,6 +47,10 @@ CREATE TABLE handoff_routes (
     start_seq       integer NOT NULL DEFAULT 0,
     replay          text,
     version         integer NOT NULL DEFAULT 0,
+    tally_version   integer NOT NULL DEFAULT 0,
+    tally_seq       integer NOT NULL DEFAULT 0,
+    tally_events    integer NOT NULL DEFAULT 0,
+    tally_oldest    integer NOT NULL DEFAULT 0,
     owner           text NOT NULL DEFAULT '',
     fence           integer NOT NULL DEFAULT 0,
     lease_until     integer NOT NULL DEFAULT 0,
