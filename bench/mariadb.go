@@ -3,15 +3,12 @@ package main
 import (
 	"context"
 	"database/sql"
-	"net/url"
 
 	wsql "github.com/ThreeDotsLabs/watermill-sql/v4/pkg/sql"
 
 	"github.com/handoff/handoff"
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/db/sqldb"
-	"github.com/handoff/handoff/internal/mysqlurl"
-	"github.com/handoff/handoff/internal/testenv"
 )
 
 func init() {
@@ -50,18 +47,10 @@ func watermillOnMariaDB(ctx context.Context, pool *sql.DB) (mariaDBOutbox, error
 }
 
 func drainMariaDB(t *trial, n int, open func(context.Context, *sql.DB) (mariaDBOutbox, error)) (figures, error) {
-	server, err := testenv.StartMariaDB(true)
+	_, pool, err := newMariaDB(t)
 	if err != nil {
 		return nil, err
 	}
-	t.onClose(server.Close)
-	u, _ := url.Parse(server.URL)
-	pool, err := mysqlurl.Open(u)
-	if err != nil {
-		return nil, err
-	}
-	t.onClose(pool.Close)
-	pool.SetMaxIdleConns(8)
 	box, err := open(t.ctx, pool)
 	if err != nil {
 		return nil, err

@@ -2,13 +2,10 @@ package main
 
 import (
 	"database/sql"
-	"os"
-	"path/filepath"
 
 	"github.com/handoff/handoff"
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/db/sqldb"
-	"github.com/handoff/handoff/db/sqlite"
 )
 
 func init() {
@@ -23,16 +20,10 @@ func init() {
 }
 
 func openSQLite(t *trial) (*sql.DB, *handoff.Outbox[*sql.Tx], error) {
-	dir, err := os.MkdirTemp(t.lab.dir, "sqlite")
+	_, pool, err := newSQLite(t)
 	if err != nil {
 		return nil, nil, err
 	}
-	t.onClose(func() error { return os.RemoveAll(dir) })
-	pool, err := sqlite.Open(t.ctx, filepath.Join(dir, "handoff.db"))
-	if err != nil {
-		return nil, nil, err
-	}
-	t.onClose(pool.Close)
 	box := handoff.New(sqldb.New(pool, db.SQLite))
 	return pool, box, box.Migrate(t.ctx)
 }
