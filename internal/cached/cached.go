@@ -3,7 +3,6 @@ package cached
 
 import (
 	"context"
-	"sync"
 	"time"
 )
 
@@ -11,15 +10,15 @@ import (
 // for keep after it has returned. The context is no caller's, since the others wait for the same answer.
 func Func[T any](keep, timeout time.Duration, read func(context.Context) (T, error)) func() (T, error) {
 	var (
-		mu      sync.Mutex
+		turn    = make(chan struct{}, 1) // A lock under which testing/synctest lets time pass.
 		expires time.Time
 		value   T
 		err     error
 	)
 	return func() (T, error) {
 		asked := time.Now() // Before the wait, so that nobody waits for a second read.
-		mu.Lock()
-		defer mu.Unlock()
+		turn <- struct{}{}
+		defer func() { <-turn }()
 		if !asked.Before(expires) {
 			ctx, cancel := context.WithTimeout(context.Background(), timeout)
 			defer cancel()
