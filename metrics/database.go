@@ -40,6 +40,8 @@ var perRoute = []routeSeries{
 		func(r admin.RouteStatus) float64 { return float64(r.Parked) }),
 	routeGauge("handoff_route_dead_events", "Events that wait for a person to retry or skip them.",
 		func(r admin.RouteStatus) float64 { return float64(r.Dead) }),
+	routeGauge("handoff_route_held_keys", "Keys whose first event is failing or dead.",
+		func(r admin.RouteStatus) float64 { return float64(r.HeldKeys) }),
 	routeGauge("handoff_route_delayed_events", "Events that wait for their delivery time.",
 		func(r admin.RouteStatus) float64 { return float64(r.Delayed) }),
 	routeGauge("handoff_route_delivered_events_total", "Events that any process has delivered. For a consumer, only those that had been parked.",
@@ -50,11 +52,16 @@ var perRoute = []routeSeries{
 		func(r admin.RouteStatus) float64 { return oneIf(r.Owner != "") }),
 	routeGauge("handoff_route_stuck", "1 if anything holds the route up, even a failure that will be retried.",
 		func(r admin.RouteStatus) float64 { return oneIf(r.Stuck != "") }),
+	routeGauge("handoff_route_needs_attention", "1 if the route needs a person.",
+		func(r admin.RouteStatus) float64 { return oneIf(r.Attention) }),
 }
 
 var (
 	databaseUp   = prometheus.NewDesc("handoff_database_up", "1 if the database gave the state of the routes in time.", nil, nil)
 	unrouted     = prometheus.NewDesc("handoff_unrouted_events", "Events that are dead because no route takes their topic.", nil, nil)
+	transactions = prometheus.NewDesc("handoff_long_transactions", "Transactions that have been open for long, and may hold events that no route can see yet.", nil, nil)
+	replayEvents = prometheus.NewDesc("handoff_replay_backlog_events", "Events that all replays together have yet to deliver.", nil, nil)
+	replaysStuck = prometheus.NewDesc("handoff_replays_needing_attention", "Replays that need a person.", nil, nil)
 	tablePending = prometheus.NewDesc("handoff_table_pending_rows", "Rows of an adopted table that are not in the log yet.", []string{"table"}, nil)
 	tableStuck   = prometheus.NewDesc("handoff_table_stuck", "1 if anything holds an adopted table up.", []string{"table"}, nil)
 )
@@ -87,7 +94,7 @@ func (database) Describe(descriptions chan<- *prometheus.Desc) {
 	for _, series := range perRoute {
 		descriptions <- series.Desc
 	}
-	for _, d := range []*prometheus.Desc{databaseUp, unrouted, tablePending, tableStuck} {
+	for _, d := range []*prometheus.Desc{databaseUp, unrouted, transactions, replayEvents, replaysStuck, tablePending, tableStuck} {
 		descriptions <- d
 	}
 }
@@ -102,11 +109,19 @@ func (d database) Collect(samples chan<- prometheus.Metric) {
 		return
 	}
 	gauge(unrouted, float64(status.Unrouted))
+	gauge(transactions, float64(len(status.Transactions)))
+	var toReplay, stuckReplays float64
 	for _, r := range status.Routes {
+		if r.Kind == string(store.ReplayRoute) { // Each has a new name, which would be a new series.
+			toReplay, stuckReplays = toReplay+float64(r.Backlog), stuckReplays+oneIf(r.Attention)
+			continue
+		}
 		for _, series := range perRoute {
 			samples <- prometheus.MustNewConstMetric(series.Desc, series.kind, series.value(r), r.Name, r.Kind)
 		}
 	}
+	gauge(replayEvents, toReplay)
+	gauge(replaysStuck, stuckReplays)
 	for _, t := range status.Tables {
 		gauge(tablePending, float64(t.Pending), t.Name)
 		gauge(tableStuck, oneIf(t.Stuck != ""), t.Name)

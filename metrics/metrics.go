@@ -28,6 +28,8 @@ type Options struct {
 	Database db.Pool
 	// Logger is told why the database did not answer. The default is [slog.Default].
 	Logger *slog.Logger
+	// Version is what handoff_build_info calls Handoff's version. The default is the one that Go has recorded.
+	Version string
 }
 
 // Metrics is a [prometheus.Collector]. Register it, or serve [Metrics.Handler]. It is safe for concurrent use.
@@ -53,7 +55,7 @@ func New(options Options) *Metrics {
 		sendTime: histogram("handoff_relay_send_duration_seconds", "How long the destination took for a batch."),
 		lag:      histogram("handoff_relay_lag_seconds", "The time from an event's enqueuing to the end of the send that confirmed it.", 60, 300, 1800, 3600, 21600),
 	}
-	m.parts = []prometheus.Collector{m.sent, m.requests, m.consumed, m.sendTime, m.lag, buildInfo()}
+	m.parts = []prometheus.Collector{m.sent, m.requests, m.consumed, m.sendTime, m.lag, buildInfo(cmp.Or(options.Version, moduleVersion(), "unknown"))}
 	if options.Database != nil {
 		m.parts = append(m.parts, newDatabase(options.Database, cmp.Or(options.Logger, slog.Default())))
 	}
@@ -91,15 +93,18 @@ func (m *Metrics) Handler() http.Handler {
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 64})
 }
 
-func buildInfo() prometheus.Collector {
-	version := "unknown"
+func moduleVersion() string {
 	if build, ok := debug.ReadBuildInfo(); ok {
 		// Handoff is the main module of its binary, and a dependency of any other program.
 		modules := append([]*debug.Module{&build.Main}, build.Deps...)
 		if i := slices.IndexFunc(modules, func(m *debug.Module) bool { return m.Path == "github.com/handoff/handoff" }); i >= 0 {
-			version = cmp.Or(modules[i].Version, version)
+			return modules[i].Version
 		}
 	}
+	return ""
+}
+
+func buildInfo(version string) prometheus.Collector {
 	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "handoff_build_info", Help: "Always 1, with the versions of Handoff and Go.",
 		ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},

@@ -128,6 +128,8 @@ func TestScrapeTellsTheStateAndHasEveryMetricThatIsNamed(t *testing.T) {
 			handoff_route_dead_events{kind="log",route="bus"} 1
 			handoff_route_delayed_events{kind="log",route="bus"} 1
 			handoff_route_delivered_events_total{kind="log",route="bus"} 1
+			handoff_route_held_keys{kind="log",route="bus"} 1
+			handoff_route_needs_attention{kind="log",route="bus"} 1
 			handoff_route_owned{kind="log",route="bus"} 1
 			handoff_route_paused{kind="log",route="bus"} 0
 			handoff_route_stuck{kind="log",route="bus"} 1

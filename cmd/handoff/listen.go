@@ -51,7 +51,7 @@ func serve(ctx context.Context, cfg config, routes *relay.Config) (stop func(), 
 		return nil, err
 	}
 	var stored atomic.Bool
-	m := metrics.New(metrics.Options{Database: pool, Logger: routes.Logger})
+	m := metrics.New(metrics.Options{Database: pool, Logger: routes.Logger, Version: version})
 	routes.Middleware, routes.Ready = append(routes.Middleware, m.Relay), func() { stored.Store(true) }
 
 	mux := http.NewServeMux()

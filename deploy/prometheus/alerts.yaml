@@ -37,6 +37,17 @@ groups:
           summary: 'The destination of {{ $labels.route }}, or one of its topics, takes no events.'
           remedy: '"handoff status" has the error. Restore the destination, its login or the missing topic. The events wait, and go on by themselves.'
 
+      # A consumer's backlog waits at the broker, where no other rule sees it.
+      - alert: HandoffConsumerHeldUp
+        expr: |
+          max by (job, route) (handoff_route_needs_attention{kind="inbox"} * handoff_route_owned) == 1
+            unless max by (job, route) (handoff_route_dead_events) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The consumer {{ $labels.route }} runs, but cannot receive or apply its events.'
+          remedy: '"handoff status" has the error. Restore its broker or its login there; it reconnects by itself.'
+
       - alert: HandoffSendsFailing
         expr: |
           sum by (job, route) (rate(handoff_relay_events_total{outcome="failed"}[5m]))
@@ -62,6 +73,22 @@ groups:
         annotations:
           summary: 'Events are dead ({{ $value }}) because no route takes their topic.'
           remedy: '"handoff dead list" names the topics. Add a route for them, to discard: if they are unwanted, and use "handoff dead retry".'
+
+      - alert: HandoffReplayStuck
+        expr: max by (job) (handoff_replays_needing_attention) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A replay does not finish.'
+          remedy: '"handoff status" names it and says why. Fix that, or end it with "handoff route delete".'
+
+      - alert: HandoffLongTransaction
+        expr: max by (job) (handoff_long_transactions) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A transaction stays open, and no route can see its events.'
+          remedy: '"handoff doctor" says who holds it. Have the application commit it, or end its session.'
 
       - alert: HandoffTableStuck
         expr: max by (job, table) (handoff_table_stuck) == 1

@@ -2,6 +2,7 @@
 rule_files: [alerts.yaml]
 tests:
   - name: a healthy route with a standby, through a takeover and a short outage
+    interval: 1m
     input_series:
       - {series: 'handoff_build_info{job="shop",instance="a"}', values: 1x10 stale}
       - {series: 'handoff_build_info{job="shop",instance="b"}', values: 1x30}
@@ -21,6 +22,7 @@ tests:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[30m])', eval_time: 30m, exp_samples: []}
 
   - name: each trouble fires its own alert, once for all the relays of a job
+    interval: 1m
     input_series:
       - {series: 'handoff_route_dead_events{job="shop",instance="a",route="poisoned"}', values: 3x70}
       - {series: 'handoff_route_dead_events{job="shop",instance="b",route="poisoned"}', values: 3x70}
@@ -34,6 +36,10 @@ tests:
       - {series: 'handoff_relay_events_total{job="shop",route="flaky",outcome="failed"}', values: 0+20x70}
       - {series: 'handoff_relay_events_total{job="shop",route="flaky",outcome="confirmed"}', values: 0+80x70}
       - {series: 'handoff_unrouted_events{job="shop"}', values: 1x70}
+      - {series: 'handoff_route_needs_attention{job="shop",kind="inbox",route="deaf"}', values: 1x70}
+      - {series: 'handoff_route_owned{job="shop",kind="inbox",route="deaf"}', values: 1x70}
+      - {series: 'handoff_replays_needing_attention{job="shop"}', values: 1x70}
+      - {series: 'handoff_long_transactions{job="shop"}', values: 1x70}
       - {series: 'handoff_table_stuck{job="shop",table="outbox"}', values: 1x70}
       - {series: 'handoff_idempotent_requests_total{job="shop",outcome="committed"}', values: 0+90x70}
       - {series: 'handoff_idempotent_requests_total{job="shop",outcome="failed"}', values: 0+10x70}
@@ -50,6 +56,9 @@ tests:
           - {labels: '{alertname="HandoffSendsFailing",route="flaky"}', value: 1}
           - {labels: '{alertname="HandoffRoutePaused",route="paused"}', value: 1}
           - {labels: '{alertname="HandoffUnroutedEvents"}', value: 1}
+          - {labels: '{alertname="HandoffConsumerHeldUp",route="deaf"}', value: 1}
+          - {labels: '{alertname="HandoffReplayStuck"}', value: 1}
+          - {labels: '{alertname="HandoffLongTransaction"}', value: 1}
           - {labels: '{alertname="HandoffTableStuck"}', value: 1}
           - {labels: '{alertname="HandoffRequestsFailing"}', value: 1}
           - {labels: '{alertname="HandoffDatabaseDown"}', value: 1}
