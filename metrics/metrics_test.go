@@ -23,6 +23,7 @@ import (
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/idempotency"
 	"github.com/handoff/handoff/inbox"
+	"github.com/handoff/handoff/internal/admin"
 	"github.com/handoff/handoff/internal/testapp"
 	"github.com/handoff/handoff/internal/testenv"
 	"github.com/handoff/handoff/metrics"
@@ -133,8 +134,10 @@ func TestScrapeTellsTheStateAndHasEveryMetricThatIsNamed(t *testing.T) {
 			handoff_route_owned{kind="log",route="bus"} 1
 			handoff_route_paused{kind="log",route="bus"} 0
 			handoff_route_stuck{kind="log",route="bus"} 1
-			handoff_table_pending_rows{table="outbox"} 0
 			handoff_unrouted_events 0`)
+		// Except in SQLite, the table's name starts with its schema's.
+		pending := regexp.MustCompile(`handoff_table_pending_rows\{table="\S*outbox"\} 0`)
+		a.Until("the adopted table", func() bool { return pending.MatchString(scrape(m)) })
 		got := scrape(m)
 		if strings.Contains(got, "private") {
 			a.Errorf("the scrape has a topic, key or error:\n%s", got)
@@ -164,6 +167,33 @@ func checkNames(t *testing.T, scrape string) {
 		if !strings.HasPrefix(name[1], "handoff_process_") && !strings.Contains(string(text), "`"+name[1]+"`") {
 			t.Errorf("the manual lacks %s", name[1])
 		}
+	}
+}
+
+func TestReplayHasNoSeriesOfItsOwn(t *testing.T) {
+	a := testapp.New(t, testenv.Open(t, testenv.SQLite(t)))
+	m := metrics.New(metrics.Options{Database: a.Pool})
+	a.Exec(`INSERT INTO handoff_events (topic, payload) VALUES ('orders', '{}')`)
+	var sent atomic.Bool
+	background(t, func(ctx context.Context) error {
+		return relay.Run(ctx, a.Pool, relay.Config{Middleware: []relay.Middleware{m.Relay}, Logger: a.Logger, Routes: []relay.Route{{
+			Sink: transport.Func(func(context.Context, handoff.Event) error {
+				if sent.Swap(true) {
+					return retry.Reject(errors.New("not again"))
+				}
+				return nil
+			}),
+		}}})
+	})
+	awaitLines(t, m, `handoff_route_delivered_events_total{kind="log",route="default"} 1`)
+	replay, err := admin.StartReplay(t.Context(), a.Store, admin.ReplayRequest{All: true})
+	a.Must(err)
+	awaitLines(t, m, `
+		handoff_relay_events_total{outcome="rejected",route="default"} 1
+		handoff_replay_backlog_events 1
+		handoff_replays_needing_attention 1`)
+	if got := scrape(m); strings.Contains(got, replay.Name) {
+		t.Errorf("the scrape names the replay:\n%s", got)
 	}
 }
 
