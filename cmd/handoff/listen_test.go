@@ -68,13 +68,13 @@ func TestRelayLivesThroughAnOutageButIsNotReady(t *testing.T) {
 		}
 	}
 
-	server.Stop()
+	testenv.Require(t, server.Stop())
 	l.await("/readyz", http.StatusServiceUnavailable, "the database does not answer")
 	l.await("/healthz", http.StatusOK, "ok")
 	if scrape := l.await("/metrics", http.StatusOK, "\nhandoff_database_up 0"); strings.Contains(scrape, "handoff_route_") {
 		t.Errorf("a scrape without a database has the state of routes:\n%s", scrape)
 	}
-	server.Start()
+	testenv.Require(t, server.Start())
 	l.await("/readyz", http.StatusOK, "ok")
 	l.await("/metrics", http.StatusOK, "\nhandoff_database_up 1")
 }
