@@ -12,7 +12,7 @@ import (
 )
 
 func FuzzURLKeepsItsPasswordAndItsMeaning(f *testing.F) {
-	for _, seed := range []string{"a", "a:1,B:2/v%2Fh?x=1", "[::1],mq://b", "[fe80::1%25lo]:1", "a:99999", ",", "a/"} {
+	for _, seed := range []string{"a", "a:1,B:2/v%2Fh?x=1", "[::1],mq://b", "[fe80::1%25lo]:1", "a:99999", "]", "::1", "[::%25]]", ",", "a/"} {
 		f.Add("p/@,?#", seed)
 	}
 	syntax := broker.Syntax{Scheme: "mq", SecureScheme: "mqs", Port: "1", SecurePort: "2", Path: true, Parameters: []string{"x"}}

@@ -119,7 +119,10 @@ func (s *Servers) add(x Syntax, one string) bool {
 // Dialable reports whether u has a host, and no port or a possible one. A relay would wait for any other for ever.
 func Dialable(u *url.URL) bool {
 	port, err := strconv.ParseUint(cmp.Or(u.Port(), "1"), 10, 16)
-	return u.Hostname() != "" && err == nil && port > 0
+	// Only in brackets does net/url check an IPv6 address.
+	host := u.Hostname()
+	isHost := host != "" && !strings.ContainsAny(host, "[]") && (u.Host[0] == '[' || !strings.Contains(host, ":"))
+	return isHost && err == nil && port > 0
 }
 
 // Login returns the present user and password. Either may be empty.
