@@ -35,7 +35,7 @@ func (o operator) leaveOpen(statements ...string) db.Tx {
 func (o operator) awaitFinding(phrase string, present bool, args ...string) {
 	o.Helper()
 	// InnoDB renews its list of transactions only once nobody has read it for 100 ms.
-	pace := time.NewTicker(300 * time.Millisecond)
+	pace := time.NewTimer(0)
 	defer pace.Stop()
 	testenv.Eventually(o.T, "the finding "+phrase, func() bool {
 		if o.Dialect == db.MySQL {
@@ -176,6 +176,13 @@ func TestDoctorOnMariaDB(t *testing.T) {
 	o.awaitFinding(`user "shop"`, false, "--patience", "1ns")
 	shop.leaveOpen(`SELECT count(*) FROM handoff_events`)
 	o.awaitFinding("holds a snapshot", true, "--patience", "1ns")
+	xa := o.as(login("shop"))
+	xa.RawSQL.SetMaxOpenConns(1)
+	for _, statement := range []string{`XA START 'x'`, enqueueSecret, `XA END 'x'`, `XA PREPARE 'x'`} {
+		xa.sql(statement)
+	}
+	testenv.Require(t, xa.RawSQL.Close())
+	o.awaitFinding("without a session (prepared)", true, "--patience", "1ns")
 }
 
 func TestDoctorFindsSQLiteSettingsOfTheApplication(t *testing.T) {

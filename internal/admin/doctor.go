@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -97,7 +96,7 @@ func (e *examination) run(ctx context.Context, name string, check func(context.C
 	case deniedPattern.MatchString(err.Error()):
 		e.add(transport.Unchecked, "", "the account may not look: "+err.Error(), "grant that privilege, or check with an account that has it")
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		e.add(transport.Warning, "", fmt.Sprintf("the database gave no answer within %s", checkTimeout), "look for a transaction that locks Handoff's tables")
+		e.add(transport.Warning, "", "the database gave no answer in time", "look for a transaction that locks Handoff's tables")
 	default:
 		e.add(transport.Warning, "", "the check failed: "+err.Error(), "put the other findings right, and check again")
 	}

@@ -67,7 +67,7 @@ func (e *examination) readStorage(ctx context.Context) (storage Storage, err err
 	if storage.Sizes, err = e.s.Sizes(ctx); err != nil {
 		return storage, err
 	}
-	ages, err := e.s.Ages(ctx)
+	ages, err := e.s.Ages(ctx, e.routes)
 	if err != nil {
 		return storage, err
 	}
@@ -146,13 +146,20 @@ func (e *examination) routeHold(r store.Route, age time.Duration) Hold {
 		keeps = "retention will keep every new event for it"
 	}
 	drop := fmt.Sprintf(`, or if it is no longer wanted, drop it and its undelivered events with "handoff route delete %s --force"`, r.Name)
+	start := "start a relay that has it"
+	if r.Kind == store.ReplayRoute {
+		start, drop = "start a relay that has the route which it replays", fmt.Sprintf(`, or cancel the replay with "handoff route delete %s --force"`, r.Name)
+	}
 	switch {
 	case r.Paused:
 		h.severity = warnIf(age >= e.Retention)
 		h.Problem, h.Remedy = "the route is paused, and "+keeps, fmt.Sprintf(`run "handoff route resume %s"`, r.Name)+drop
 	case r.Owner == "":
 		h.severity = warnIf(age >= e.Patience)
-		h.Problem, h.Remedy = "no relay runs the route, and "+keeps, "start a relay that has it"+drop
+		h.Problem, h.Remedy = "no relay runs the route, and "+keeps, start+drop
+	case r.Kind == store.ReplayRoute:
+		h.severity = warnIf(age >= e.Retention)
+		h.Problem, h.Remedy = "the replay has not ended, and "+keeps, `let it finish, deciding on its dead events if it has any`+drop
 	case age >= min(e.Patience, e.Retention):
 		if age >= e.Retention {
 			h.severity = transport.Warning

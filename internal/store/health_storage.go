@@ -63,38 +63,37 @@ type Ages struct {
 }
 
 // Ages reads one row for each.
-func (s *Store) Ages(ctx context.Context) (Ages, error) {
+func (s *Store) Ages(ctx context.Context, routes []Route) (Ages, error) {
 	var (
-		ages               = Ages{Needed: map[string]time.Duration{}}
-		name               string
-		event, claim, need int64
+		ages   = Ages{Needed: map[string]time.Duration{}}
+		micros int64
 	)
-	age := func(where fragment, order string) fragment {
-		return splice(`coalesce((SELECT ? - ? FROM handoff_events WHERE ? ORDER BY `+order+` LIMIT 1), 0)`, s.now, s.micros("created_at"), where)
+	age := func() time.Duration { return time.Duration(max(micros, 0)) * time.Microsecond }
+	first := func(then func(), from fragment) db.Statement {
+		return eachRow(s.statement(`SELECT ? - ? FROM ? LIMIT 1`, s.now, s.micros("created_at"), from), then, &micros)
 	}
-	duration := func(micros int64) time.Duration { return time.Duration(max(micros, 0)) * time.Microsecond }
-	err := s.read(ctx, func(conn db.Conn) error {
-		var (
-			low, mark int64
-			each      []db.Statement
-		)
-		// A route keeps the row at its mark only to recognise the log by.
-		if err := conn.Run(ctx,
-			scanning(s.statement(`SELECT ?, coalesce((SELECT ? - min(expires_at) FROM handoff_claims), 0)`,
-				age(raw(`TRUE`), s.health().arrival), s.now), &event, &claim),
-			eachRow(s.statement(`SELECT name, low, mark FROM handoff_routes WHERE kind NOT IN (?, ?)`, string(InboxRoute), tableKind), func() {
-				route, first := name, age(splice(`seq >= ? AND seq <> ?`, low, mark), `seq`)
-				keep := func() { ages.Needed[route] = max(ages.Needed[route], duration(need)) }
-				each = append(each, eachRow(s.statement(`SELECT ?`, first), keep, &need))
-				if s.numbered {
-					each = append(each, eachRow(s.statement(`SELECT ?`, age(raw(`seq IS NULL`), `seq, row_id`)), keep, &need))
-				}
-			}, &name, &low, &mark)); err != nil {
-			return err
+	statements := []db.Statement{
+		first(func() { ages.Event = age() }, raw(`handoff_events ORDER BY `+s.health().arrival)),
+		eachRow(s.statement(`SELECT coalesce(? - min(expires_at), 0) FROM handoff_claims`, s.now), func() { ages.ExpiredClaim = age() }, &micros),
+	}
+	for _, r := range routes {
+		if r.Kind == InboxRoute {
+			continue
 		}
-		return conn.Run(ctx, each...)
-	})
-	ages.Event, ages.ExpiredClaim = duration(event), duration(claim)
+		ages.Needed[r.Name] = 0
+		// A route keeps the row at its mark only to recognise the log by.
+		statements = append(statements, first(func() { ages.Needed[r.Name] = age() },
+			splice(s.events+` WHERE seq >= ? AND seq <> ? ORDER BY seq`, r.Low, r.Mark)))
+	}
+	if s.numbered {
+		// Every route needs the rows without a number. The index has them in order, but with ORDER BY MariaDB sorts them all.
+		statements = append(statements, first(func() {
+			for name, needed := range ages.Needed {
+				ages.Needed[name] = max(needed, age())
+			}
+		}, raw(s.events+` WHERE seq IS NULL`)))
+	}
+	err := s.read(ctx, func(conn db.Conn) error { return conn.Run(ctx, statements...) })
 	return ages, err
 }
 

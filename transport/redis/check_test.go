@@ -1,6 +1,7 @@
 package redis_test
 
 import (
+	"strings"
 	"testing"
 
 	client "github.com/redis/go-redis/v9"
@@ -30,4 +31,8 @@ func TestCheck(t *testing.T) {
 	testenv.WantFindings(t, sink, "orders", "warning: appendfsync is everysec")
 	do("config", "set", "appendonly", "no", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
 	testenv.WantFindings(t, sink, "orders", "error: no append-only file", "error: allkeys-lru")
+	do("config", "set", "appendonly", "yes", "appendfsync", "always", "maxmemory", "0")
+	testenv.OwnRedis(t, "replicaof "+strings.Replace(server.Addr, ":", " ", 1))
+	testenv.Eventually(t, "the replica", func() bool { return admin.InfoMap(t.Context()).Item("Replication", "connected_slaves") == "1" })
+	testenv.WantFindings(t, sink, "orders", "note: waits for no Redis replica")
 }
