@@ -37,8 +37,7 @@ var mysqlHealth = healthDialect{
 			CASE WHEN trx_mysql_thread_id = 0 THEN 'XA RECOVER; then XA ROLLBACK with the id that it shows' ELSE concat('KILL ', trx_mysql_thread_id, ';') END
 		FROM information_schema.innodb_trx LEFT JOIN information_schema.processlist p ON p.id = trx_mysql_thread_id
 		WHERE trx_mysql_thread_id <> connection_id() ORDER BY trx_started`,
-	sizes: catalogueSizes(`SELECT table_name, coalesce(table_rows, 0), coalesce(data_length + index_length, 0)
-		FROM information_schema.tables WHERE ` + mysqlOwn),
+	sizes:   mysqlSizes,
 	arrival: `row_id`,
 }
 
@@ -65,4 +64,18 @@ func mysqlDenied(ctx context.Context, s *Store, needs []Grant) (missing []Grant,
 		}
 	}
 	return missing, nil
+}
+
+// mysqlSizes turns off the cache in which MySQL keeps sizes for a day. MariaDB has none, and passes over the comments.
+func mysqlSizes(ctx context.Context, s *Store) (sizes Sizes, err error) {
+	tx, err := s.begin(ctx, db.Statement{
+		SQL:  `SET @handoff_expiry = 0 /*!80003 + @@session.information_schema_stats_expiry, SESSION information_schema_stats_expiry = 0 */`,
+		Undo: &db.Statement{SQL: `SET /*!80003 SESSION information_schema_stats_expiry = coalesce(@handoff_expiry, 86400), */ @handoff_expiry = NULL`},
+	})
+	if err != nil {
+		return sizes, err
+	}
+	err = tx.Commit(ctx, sizes.from(`SELECT table_name, coalesce(table_rows, 0), coalesce(data_length + index_length, 0)
+		FROM information_schema.tables WHERE `+mysqlOwn))
+	return sizes, err
 }

@@ -2,8 +2,6 @@ package store
 
 import (
 	"context"
-
-	"github.com/handoff/handoff/db"
 )
 
 // postgresOwn is the part of pg_class c that is Handoff's, on this search path.
@@ -64,21 +62,15 @@ var postgresHealth = healthDialect{
 		FROM pg_prepared_xacts WHERE database = current_database()
 		ORDER BY age DESC, 9 DESC`,
 	// The running count of rows starts at 0 again after a crash.
-	sizes: catalogueSizes(`SELECT c.relname::text, coalesce(nullif(pg_stat_get_live_tuples(c.oid), 0), greatest(c.reltuples, 0)::bigint),
+	sizes: func(ctx context.Context, s *Store) (sizes Sizes, err error) {
+		err = s.pool.Run(ctx, sizes.from(`SELECT c.relname::text, coalesce(nullif(pg_stat_get_live_tuples(c.oid), 0), greatest(c.reltuples, 0)::bigint),
 			coalesce(pg_total_relation_size(c.oid), 0)
-		FROM pg_class c WHERE ` + postgresOwn + ` AND c.relkind = 'r'`),
+		FROM pg_class c WHERE `+postgresOwn+` AND c.relkind = 'r'`))
+		return sizes, err
+	},
 	idleSlots: `SELECT slot_name::text, pg_wal_lsn_diff(
 			CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END, restart_lsn)::bigint,
 			'SELECT pg_drop_replication_slot(' || quote_literal(slot_name) || ');'
 		FROM pg_replication_slots WHERE NOT active AND restart_lsn IS NOT NULL ORDER BY 2 DESC`,
 	arrival: `seq`,
-}
-
-// catalogueSizes reads sizes with a query that yields name, rows and bytes.
-func catalogueSizes(query string) func(context.Context, *Store) (Sizes, error) {
-	return func(ctx context.Context, s *Store) (sizes Sizes, err error) {
-		var t TableSize
-		err = s.pool.Run(ctx, eachRow(db.Statement{SQL: query}, func() { sizes.Tables = append(sizes.Tables, t) }, &t.Name, &t.Rows, &t.Bytes))
-		return sizes, err
-	}
 }

@@ -28,6 +28,12 @@ type TableSize struct {
 	Bytes int64  `json:"bytes"`
 }
 
+// from returns the statement that adds the tables of a query, which yields name, rows and bytes.
+func (sizes *Sizes) from(query string) db.Statement {
+	var t TableSize
+	return eachRow(db.Statement{SQL: query}, func() { sizes.Tables = append(sizes.Tables, t) }, &t.Name, &t.Rows, &t.Bytes)
+}
+
 // Sizes returns those of the tables that exist.
 func (s *Store) Sizes(ctx context.Context) (Sizes, error) {
 	sizes, err := s.health().sizes(ctx, s)
