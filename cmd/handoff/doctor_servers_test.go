@@ -140,7 +140,7 @@ func (o operator) grantWhatDoctorAsks(app operator) {
 func TestDoctorOnMariaDB(t *testing.T) {
 	// The usual administrator may not grant. The server runs as another user, who cannot read the test's folder.
 	accounts := filepath.Join(os.TempDir(), "handoff-"+testenv.Name()+".sql")
-	testenv.Require(t, os.WriteFile(accounts, []byte("CREATE DATABASE handoff;\nCREATE USER admin;\nGRANT ALL ON *.* TO admin WITH GRANT OPTION;\n"), 0o644))
+	testenv.Require(t, os.WriteFile(accounts, []byte("CREATE DATABASE handoff;\nCREATE USER admin;\nGRANT ALL ON *.* TO admin WITH GRANT OPTION;\n"), 0o644)) //nolint:gosec // The server must read it.
 	t.Cleanup(func() { _ = os.Remove(accounts) })
 	server := testenv.OwnMariaDB(t, "--init-file="+accounts, "--innodb-flush-log-at-trx-commit=1", "--log-bin=binlog", "--sync-binlog=1", "--binlog-format=ROW")
 	login := func(user string) string { return strings.Replace(server.URL, "//app@", "//"+user+"@", 1) }

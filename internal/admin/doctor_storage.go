@@ -148,7 +148,7 @@ func (e *examination) routeHold(r store.Route, age time.Duration) Hold {
 	drop := fmt.Sprintf(`, or if it is no longer wanted, drop it and its undelivered events with "handoff route delete %s --force"`, r.Name)
 	start := "start a relay that has it"
 	if r.Kind == store.ReplayRoute {
-		start, drop = "start a relay that has the route which it replays", fmt.Sprintf(`, or cancel the replay with "handoff route delete %s --force"`, r.Name)
+		start, drop = "start a relay that has the route which it replays", fmt.Sprintf(`, or cancel the replay with "handoff route delete %s"`, r.Name)
 	}
 	switch {
 	case r.Paused:
