@@ -52,6 +52,27 @@ func (s *Store) Erase(ctx context.Context, plan *ErasePlan) error {
 	return s.write(ctx, e.auditor.record(0)) // That nothing was found is worth a record too.
 }
 
+// rest follows a transaction of many, and leaves as much time as that took to others, who on SQLite need the same lock.
+func rest(ctx context.Context, began time.Time) error { return sleep(ctx, time.Since(began)) }
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// step is one of those transactions.
+func (e *eraser) step(ctx context.Context, statements ...db.Statement) error {
+	began := time.Now()
+	if err := e.write(ctx, statements...); err != nil {
+		return err
+	}
+	return rest(ctx, began)
+}
+
 func (e *eraser) log(ctx context.Context) error {
 	var seqs []int64
 	for _, logged := range e.plan.logged {
@@ -61,6 +82,7 @@ func (e *eraser) log(ctx context.Context) error {
 	}
 	for seqs := range slices.Chunk(seqs, eraseRows) {
 		var changed int64
+		began := time.Now()
 		// Under retention's lock, since that copies the events that no route takes.
 		tx, err := e.begin(ctx, db.Statement{SQL: lockLogSQL}, counting(e.statement(`UPDATE `+e.events+` SET `+setErased+` WHERE ? AND ? AND NOT ?`,
 			in(e.dialect, "seq", seqs), e.ofKey(e.plan), isErased), &changed))
@@ -68,6 +90,9 @@ func (e *eraser) log(ctx context.Context) error {
 			return err
 		}
 		if err := tx.Commit(ctx, e.auditor.record(changed)); err != nil {
+			return err
+		}
+		if err := rest(ctx, began); err != nil {
 			return err
 		}
 	}
@@ -159,7 +184,7 @@ func (e *eraser) copies(ctx context.Context, route string, copies []parkedCopy) 
 	if delete(held, 0); len(held) > 0 {
 		changes = append(changes, e.promote(route, slices.Collect(maps.Keys(held))))
 	}
-	return e.write(ctx, append(changes, e.auditor.record(unlogged))...)
+	return e.step(ctx, append(changes, e.auditor.record(unlogged))...)
 }
 
 func (e *eraser) failures(ctx context.Context) error {
@@ -172,7 +197,7 @@ func (e *eraser) failures(ctx context.Context) error {
 		return err
 	}
 	for ids := range slices.Chunk(ids, eraseRows) {
-		if err := e.write(ctx, e.statement(`UPDATE handoff_failures SET last_error = ? WHERE ? AND ?`,
+		if err := e.step(ctx, e.statement(`UPDATE handoff_failures SET last_error = ? WHERE ? AND ?`,
 			erasedError, in(e.dialect, "event_id", ids), e.ofKey(e.plan)), e.auditor.record(0)); err != nil {
 			return err
 		}
@@ -188,7 +213,7 @@ func (e *eraser) responses(ctx context.Context) error {
 			updates = append(updates, e.statement(`UPDATE handoff_claims SET result = ? WHERE ? AND created_at = ?`,
 				c.Result, c.ID.test(), c.CreatedAt.UnixMicro()))
 		}
-		return e.write(ctx, append(updates, e.auditor.record(0))...)
+		return e.step(ctx, append(updates, e.auditor.record(0))...)
 	})
 }
 
@@ -204,10 +229,8 @@ func (e *eraser) awaitOwners(ctx context.Context) error {
 			if held == 0 {
 				break
 			}
-			select {
-			case <-time.After(50 * time.Millisecond):
-			case <-ctx.Done():
-				return fmt.Errorf("waiting for the relay of route %q to drop the events from its memory: %w", route, ctx.Err())
+			if err := sleep(ctx, 50*time.Millisecond); err != nil {
+				return fmt.Errorf("waiting for the relay of route %q to drop the events from its memory: %w", route, err)
 			}
 		}
 	}
