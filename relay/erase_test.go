@@ -274,3 +274,21 @@ func TestStreamOutlastsAnErasure(t *testing.T) {
 		}
 	})
 }
+
+func TestErasureNeitherWaitsForAnOpenTransactionNorTouchesItsEvent(t *testing.T) {
+	onEachDialect(t, func(r *rig) {
+		if r.Dialect == db.SQLite {
+			return // It has one writer.
+		}
+		var sink receiver
+		r.enqueue(personal("a1"))
+		r.deliverAll()
+		open := r.begin()
+		r.enqueueIn(open, ev("a2"))
+		r.erase(admin.EraseRequest{Key: "a"})
+		r.must(open.Commit(r.Context()))
+		r.start(sink.route())
+		r.expect(&sink, "a2")
+		r.expectNoTraces()
+	})
+}
