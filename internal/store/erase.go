@@ -162,7 +162,7 @@ func (e *eraser) copies(ctx context.Context, route string, copies []parkedCopy) 
 		ids      []string
 		held     = map[int64]bool{}
 		unlogged int64
-		lock     = []db.Statement{e.nudge(route)}
+		changes  = []db.Statement{e.nudge(route)}
 	)
 	for _, c := range copies {
 		turns, ids, held[c.lane] = append(turns, c.turn), append(ids, c.id), true
@@ -173,12 +173,12 @@ func (e *eraser) copies(ctx context.Context, route string, copies []parkedCopy) 
 	}
 	switch {
 	case route == Unrouted:
-		lock = []db.Statement{{SQL: lockLogSQL}}
+		changes = []db.Statement{{SQL: lockLogSQL}}
 	case slices.ContainsFunc(copies, func(c parkedCopy) bool { return lanes.State(c.state) != lanes.Skipped }):
-		lock = e.fence(route)
+		changes = e.fence(route)
 	}
 	// due_at is set before state, because MySQL lets an assignment see the earlier ones. A turn can be given out again, hence the ids.
-	changes := append(lock, e.statement(`UPDATE handoff_parked SET due_at = CASE WHEN state = 'skipped' THEN due_at ELSE ? END,
+	changes = append(changes, e.statement(`UPDATE handoff_parked SET due_at = CASE WHEN state = 'skipped' THEN due_at ELSE ? END,
 			state = 'skipped', lane = NULL, size = 0, error_group = 0, last_error = ?, `+setErased+` WHERE ? AND route = ? AND ? AND ?`,
 		e.now, erasedError, in(e.dialect, "turn", turns), route, in(e.dialect, "event_id", ids), e.ofKey(e.plan)))
 	if delete(held, 0); len(held) > 0 {

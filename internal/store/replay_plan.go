@@ -120,7 +120,7 @@ func (s *Store) PlanReplay(ctx context.Context, parent Definition, replay Replay
 func (p *ReplayPlan) owe(seq int64, apart bool) {
 	owed := p.position.Owed
 	if apart || seq-owed[len(owed)-1].Last > maxGap {
-		p.position.Owed = append(owed, position.Range{First: seq, Last: seq})
+		p.position.Owed = append(p.position.Owed, position.Range{First: seq, Last: seq})
 	} else {
 		owed[len(owed)-1].Last = seq
 	}
