@@ -89,9 +89,7 @@ func (o *Outbox[Tx]) Enqueue(ctx context.Context, tx Tx, events ...Event) error 
 	events = slices.Clone(events)
 	for i := range events {
 		e := &events[i]
-		if e.Cause == "" {
-			e.Cause = event.CauseOf(ctx)
-		}
+		event.Attribute(ctx, e)
 		if err := event.Validate(e, cmp.Or(o.MaxPayload, event.DefaultMaxPayload)); err != nil {
 			return fmt.Errorf("handoff: enqueue event %d of %d: %w", i+1, len(events), err)
 		}

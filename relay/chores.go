@@ -21,7 +21,7 @@ func keepHouse(ctx context.Context, chores *sync.WaitGroup, s *store.Store, keep
 type chore struct {
 	name     string
 	interval time.Duration
-	rest     time.Duration
+	rest     int
 }
 
 func (c chore) repeat(ctx context.Context, logger *slog.Logger, step func(context.Context) (more bool, err error)) {
@@ -35,7 +35,7 @@ func (c chore) repeat(ctx context.Context, logger *slog.Logger, step func(contex
 		limited, cancel := context.WithTimeout(ctx, time.Minute)
 		more, err := step(limited)
 		cancel()
-		if wait = min(c.rest*time.Since(began), time.Minute); !more {
+		if wait = min(time.Duration(c.rest)*time.Since(began), time.Minute); !more {
 			wait = max(wait, c.interval)
 		}
 		if err != nil && ctx.Err() == nil && !failing {

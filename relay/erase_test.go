@@ -120,6 +120,28 @@ func TestErasedRequestIsStillAnsweredAsAReplay(t *testing.T) {
 	})
 }
 
+func TestErasureFindsAResponseThatHasOutlastedItsEvents(t *testing.T) {
+	onEachDriver(t, func(r *rig) {
+		box := testapp.Attach(r.T, r.Database).Box
+		req := httptest.NewRequestWithContext(r.Context(), http.MethodPost, "/", nil)
+		req.Header.Set("Idempotency-Key", "0123456789abcdef")
+		idempotency.Handle(box, func(*http.Request) string { return "ada" }, func(w http.ResponseWriter, req *http.Request, tx db.Tx) error {
+			fmt.Fprint(w, private)
+			return box.Enqueue(req.Context(), tx, ev("b1"), ev("a1"))
+		}).ServeHTTP(httptest.NewRecorder(), req)
+		r.exec(`DELETE FROM handoff_events`)
+		for _, other := range []admin.EraseRequest{{Key: "c"}, {Key: "a", Topic: "users"}} {
+			if erased := r.erase(other); erased.Responses != 0 {
+				r.Fatalf("%+v erased %+v", other, erased.ErasePlan)
+			}
+		}
+		if erased := r.erase(admin.EraseRequest{Key: "a"}); erased.Responses != 1 {
+			r.Fatalf("erased %+v", erased.ErasePlan)
+		}
+		r.expectNoTraces()
+	})
+}
+
 func TestForcedErasureGivesUpEveryCopyAndReleasesTheKey(t *testing.T) {
 	onEachDialect(t, func(r *rig) {
 		var sink receiver

@@ -9,15 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/handoff/handoff/cdc"
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/internal/delivery"
-	"github.com/handoff/handoff/internal/event"
 	"github.com/handoff/handoff/internal/store"
 	"github.com/handoff/handoff/retry"
 	"github.com/handoff/handoff/transport"
@@ -130,28 +127,9 @@ func Run(ctx context.Context, pool db.Pool, config Config) error {
 func (r Route) internal() (route delivery.Route, err error) {
 	route = delivery.Route{Sink: r.Sink, MaxAttempts: r.MaxAttempts, Backoff: r.Backoff, Timeout: r.Timeout}
 	route.Name, route.Kind = cmp.Or(r.Name, "default"), store.LogRoute
-	if route.Topics, err = filter(r.Topics); err != nil {
+	if route.Topics, err = store.Filter(r.Topics); err != nil {
 		return route, err
 	}
 	route.Start, err = store.ParseStart(string(r.From))
 	return route, err
-}
-
-// filter returns the patterns in their stored form, which does not depend on their order.
-func filter(topics []string) (string, error) {
-	var patterns []string
-	for _, list := range topics {
-		for pattern := range strings.SplitSeq(list, ",") {
-			pattern = strings.TrimSpace(pattern)
-			if pattern == "" || len(pattern) > event.MaxName || !event.IsText(pattern) {
-				return "", fmt.Errorf("topics: %.300q has a pattern that is empty, longer than a topic or not text", list)
-			}
-			patterns = append(patterns, pattern)
-		}
-	}
-	if len(patterns) == 0 || slices.Contains(patterns, "*") {
-		return "*", nil
-	}
-	slices.Sort(patterns)
-	return strings.Join(slices.Compact(patterns), ","), nil
 }

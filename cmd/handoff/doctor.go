@@ -62,8 +62,11 @@ func (c *doctorCommand) Run(in invocation) error {
 		}
 	}()
 	for _, r := range cfg.Routes {
-		d := admin.Destination{Route: string(cmp.Or(r.Name, "default")), Topics: storedFilter(r.Topics.strings())}
-		if d.Sink, err = openSink(r); err != nil {
+		d := admin.Destination{Route: string(cmp.Or(r.Name, "default"))}
+		if d.Topics, err = store.Filter(r.Topics.strings()); err == nil {
+			d.Sink, err = openSink(r)
+		}
+		if err != nil {
 			return fmt.Errorf("route %q: %w", d.Route, err)
 		}
 		options.Destinations = append(options.Destinations, d)
@@ -82,17 +85,6 @@ func (c *doctorCommand) Run(in invocation) error {
 		return err
 	}
 	return exitError(exitFailure)
-}
-
-// storedFilter writes topics as a relay stores them.
-func storedFilter(topics []string) string {
-	patterns := strings.Split(cmp.Or(strings.Join(topics, ","), "*"), ",")
-	for i := range patterns {
-		if patterns[i] = strings.TrimSpace(patterns[i]); patterns[i] == "*" {
-			return "*"
-		}
-	}
-	return strings.Join(slices.Compact(slices.Sorted(slices.Values(patterns))), ",")
 }
 
 // withStoredRoutes adds the routes that were not given, each with a sink for its stored address.

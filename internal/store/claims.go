@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/event"
 )
 
 // DefaultClaimRetention is how long a claim is kept unless configured otherwise.
@@ -52,6 +53,15 @@ func Fingerprint(body []byte, parts ...string) int64 { return hash(body, parts..
 func (id ClaimID) Cause() string {
 	raw := binary.BigEndian.AppendUint64(make([]byte, 0, 16), uint64(id.high))    //nolint:gosec // Only the bits count.
 	return hex.EncodeToString(binary.BigEndian.AppendUint64(raw, uint64(id.low))) //nolint:gosec // Likewise.
+}
+
+// claimBehind reverses [ClaimID.Cause].
+func claimBehind(cause string) (id ClaimID, ok bool) {
+	raw, err := hex.DecodeString(cause)
+	if err != nil || len(raw) != 16 {
+		return id, false
+	}
+	return ClaimID{int64(binary.BigEndian.Uint64(raw)), int64(binary.BigEndian.Uint64(raw[8:]))}, true //nolint:gosec // Only the bits count.
 }
 
 // A Claim says that something has been done.
@@ -142,9 +152,19 @@ func (s *Store) BeginClaim(ctx context.Context, isolation sql.IsolationLevel, id
 }
 
 // CommitClaim stores the claim for keep and commits. If the claim exists by now, nothing commits.
+// It records the keys that were enqueued under ctx, by which erasing finds the result after their events are gone.
 func (s *Store) CommitClaim(ctx context.Context, tx db.Tx, c Claim, keep time.Duration) error {
-	return tx.Commit(ctx, s.statement(insertClaim+`VALUES (?, ?, ?, ?, ? + ?, ?)`,
-		c.ID.high, c.ID.low, c.Fingerprint, s.now, s.now, keep.Microseconds(), c.Result))
+	var keys []byte
+	for topic, key := range event.KeysOf(ctx) {
+		keys = append(append(keys, keyTie("", key)...), keyTie(topic, key)...)
+	}
+	return tx.Commit(ctx, s.statement(`INSERT INTO handoff_claims (high, low, fingerprint, created_at, expires_at, event_keys, result)
+		VALUES (?, ?, ?, ?, ? + ?, ?, ?)`, c.ID.high, c.ID.low, c.Fingerprint, s.now, s.now, keep.Microseconds(), keys, c.Result))
+}
+
+// keyTie stands for a key in a topic, or in any if that is empty.
+func keyTie(topic, key string) []byte {
+	return binary.BigEndian.AppendUint64(nil, uint64(hash(nil, "event key", topic, key).high)) //nolint:gosec // Only the bits count.
 }
 
 // A Verdict is what came of taking a claim.

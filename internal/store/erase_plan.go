@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"encoding/binary"
-	"encoding/hex"
 	"maps"
 	"slices"
 
@@ -74,7 +73,7 @@ func (s *Store) PlanErase(ctx context.Context, topic, key string) (*ErasePlan, e
 		ids: map[string]bool{}, unlogged: map[string]bool{}, requests: map[ClaimID]bool{},
 	}
 	// The log and the positions come before the parked rows, so that an event that is parked meanwhile is not missed.
-	for _, step := range []func(context.Context, *ErasePlan) error{s.findLogged, s.findParked, s.findCaused} {
+	for _, step := range []func(context.Context, *ErasePlan) error{s.findLogged, s.findParked, s.findCaused, s.findRequests} {
 		if err := step(ctx, p); err != nil {
 			return nil, err
 		}
@@ -91,8 +90,8 @@ func (s *Store) PlanErase(ctx context.Context, topic, key string) (*ErasePlan, e
 
 func (p *ErasePlan) note(id, cause string) {
 	p.ids[id] = true
-	if raw, err := hex.DecodeString(cause); err == nil && len(raw) == 16 {
-		p.requests[ClaimID{int64(binary.BigEndian.Uint64(raw)), int64(binary.BigEndian.Uint64(raw[8:]))}] = true //nolint:gosec // Only the bits count.
+	if request, ok := claimBehind(cause); ok {
+		p.requests[request] = true
 	}
 }
 
@@ -207,6 +206,13 @@ func (s *Store) findCaused(ctx context.Context, p *ErasePlan) error {
 			}
 			return nil
 		}, &other.Topic, &other.Key, &cause)
+}
+
+// findRequests adds those whose events are gone, since claims outlast them.
+func (s *Store) findRequests(ctx context.Context, p *ErasePlan) error {
+	var id ClaimID
+	return s.pool.Run(ctx, eachRow(s.statement(`SELECT high, low FROM handoff_claims WHERE ?`, s.contains("event_keys", keyTie(p.Topic, p.Key))),
+		func() { p.requests[id] = true }, &id.high, &id.low))
 }
 
 // eachResponses passes on, a few at a time, the claims whose responses are not blank, each with its blank form as Result.

@@ -43,8 +43,8 @@ func (s *Store) inspect(extent *Extent, rewinds *[]Rewind) db.Statement {
 		anchored              bool
 	)
 	return eachRow(s.statement(`SELECT r.name, r.mark, l.floor_seq,
-			coalesce((SELECT min(seq) FROM handoff_events WHERE seq > 0), 0), coalesce((SELECT max(seq) FROM handoff_events), 0), ?,
-			coalesce((SELECT e.event_id = r.mark_id FROM handoff_events e WHERE e.seq = r.mark), r.mark = 0)
+			coalesce((SELECT min(seq) FROM `+s.events+` WHERE seq > 0), 0), coalesce((SELECT max(seq) FROM `+s.events+`), 0), ?,
+			coalesce((SELECT event_id = r.mark_id FROM `+s.events+` WHERE seq = r.mark), r.mark = 0)
 		FROM handoff_routes r, handoff_log l WHERE r.kind = ? AND l.id = 1`, s.sequence, string(LogRoute)),
 		func() {
 			var reason string

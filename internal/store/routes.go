@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/event"
 	"github.com/handoff/handoff/internal/position"
 )
 
@@ -36,6 +37,25 @@ type Definition struct {
 	Destination string
 	// Replay is set for the kind [ReplayRoute].
 	Replay *Replay
+}
+
+// Filter returns topic patterns in their stored form, which does not depend on their order.
+func Filter(topics []string) (string, error) {
+	var patterns []string
+	for _, list := range topics {
+		for pattern := range strings.SplitSeq(list, ",") {
+			pattern = strings.TrimSpace(pattern)
+			if pattern == "" || len(pattern) > event.MaxName || !event.IsText(pattern) {
+				return "", fmt.Errorf("topics: %.300q has a pattern that is empty, longer than a topic or not text", list)
+			}
+			patterns = append(patterns, pattern)
+		}
+	}
+	if len(patterns) == 0 || slices.Contains(patterns, "*") {
+		return "*", nil
+	}
+	slices.Sort(patterns)
+	return strings.Join(slices.Compact(patterns), ","), nil
 }
 
 // A Route is a stored route.

@@ -48,6 +48,14 @@ func (s *Store) exactly(column, text string) fragment {
 	return splice(column+` = ? AND octet_length(`+column+`) = ?`, text, int64(len(text)))
 }
 
+// contains tests a column of bytes for a run of them.
+func (s *Store) contains(column string, run []byte) fragment {
+	if s.name == db.SQLite {
+		return splice(`instr(`+column+`, ?) > 0`, run)
+	}
+	return splice(`position(? IN `+column+`) > 0`, run)
+}
+
 // flag turns a condition into a column that every driver scans into a bool.
 func flag(condition fragment) fragment {
 	return splice(`CASE WHEN ? THEN TRUE ELSE FALSE END`, condition)

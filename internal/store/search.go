@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"encoding/hex"
 	"fmt"
 	"math"
 	"slices"
@@ -214,8 +213,8 @@ func (s *Store) RequestsWithKey(ctx context.Context, key string, limit int) ([]R
 func (s *Store) RequestsBehind(ctx context.Context, causes []string) ([]Request, error) {
 	var ids []ClaimID
 	for _, cause := range causes {
-		if raw, err := hex.DecodeString(cause); err == nil && len(raw) == 16 {
-			ids = append(ids, ClaimID{int64(binary.BigEndian.Uint64(raw)), int64(binary.BigEndian.Uint64(raw[8:]))}) //nolint:gosec // Only the bits count.
+		if id, ok := claimBehind(cause); ok {
+			ids = append(ids, id)
 		}
 	}
 	if len(ids) == 0 {

@@ -101,12 +101,14 @@ CREATE TABLE IF NOT EXISTS handoff_parked (
 
 -- What has been done once. high and low are 128 bits of a hash of scope and key, so keys compare as bytes
 -- and are not kept. result is the response to a request, or tells which insert won the claim.
+-- event_keys has 8 bytes of hash for each key that the request enqueued under, and 8 for that key with its topic.
 CREATE TABLE IF NOT EXISTS handoff_claims (
     high        bigint NOT NULL,
     low         bigint NOT NULL,
     fingerprint bigint NOT NULL,
     created_at  bigint NOT NULL,
     expires_at  bigint NOT NULL,
+    event_keys  longblob,
     result      longblob,
     PRIMARY KEY (high, low),
     INDEX handoff_claims_expiry (expires_at)

@@ -91,12 +91,14 @@ CREATE INDEX handoff_parked_due ON handoff_parked (route, state, due_at) WHERE d
 
 -- What has been done once. high and low are 128 bits of a hash of scope and key, so keys compare as bytes
 -- and are not kept. result is the response to a request.
+-- event_keys has 8 bytes of hash for each key that the request enqueued under, and 8 for that key with its topic.
 CREATE TABLE handoff_claims (
     high        bigint NOT NULL,
     low         bigint NOT NULL,
     fingerprint bigint NOT NULL,
     created_at  bigint NOT NULL,
     expires_at  bigint NOT NULL,
+    event_keys  bytea,
     result      bytea,
     PRIMARY KEY (high, low)
 );

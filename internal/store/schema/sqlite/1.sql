@@ -96,12 +96,14 @@ CREATE INDEX handoff_parked_due ON handoff_parked (route, state, due_at) WHERE d
 
 -- What has been done once. high and low are 128 bits of a hash of scope and key, so keys compare as bytes
 -- and are not kept. result is the response to a request.
+-- event_keys has 8 bytes of hash for each key that the request enqueued under, and 8 for that key with its topic.
 CREATE TABLE handoff_claims (
     high        integer NOT NULL,
     low         integer NOT NULL,
     fingerprint integer NOT NULL,
     created_at  integer NOT NULL,
     expires_at  integer NOT NULL,
+    event_keys  blob,
     result      blob,
     PRIMARY KEY (high, low)
 );
