@@ -24,6 +24,8 @@ type config struct {
 	Lease       duration      `yaml:"lease"`
 	StopTimeout duration      `yaml:"stop_timeout"`
 	Listen      expanded      `yaml:"listen"`
+	Token       secret        `yaml:"token"`
+	ReadOnly    bool          `yaml:"read_only"`
 	Routes      []routeConfig `yaml:"routes"`
 	Adopt       []tableConfig `yaml:"adopt"`
 

@@ -50,11 +50,17 @@ func serve(ctx context.Context, cfg config, routes *relay.Config) (stop func(), 
 		closePool()
 		return nil, err
 	}
+	options, err := consoleOptions(cfg, listener, routes.Logger)
+	if err != nil {
+		closePool()
+		return nil, errors.Join(err, listener.Close())
+	}
 	var stored atomic.Bool
 	m := metrics.New(metrics.Options{Database: pool, Logger: routes.Logger, Version: version})
 	routes.Middleware, routes.Ready = append(routes.Middleware, m.Relay), func() { stored.Store(true) }
 
 	mux := http.NewServeMux()
+	mountConsole(mux, pool, options)
 	mux.Handle("GET /metrics", m.Handler())
 	// It checks nothing: a restart cures no outage of the database or a destination.
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })

@@ -18,6 +18,7 @@ import (
 type commands struct {
 	Migrate    migrateCommand    `cmd:"" help:"Create or upgrade Handoff's tables, or print the SQL that does."`
 	Relay      relayCommand      `cmd:"" help:"Deliver events until stopped."`
+	Console    consoleCommand    `cmd:"" help:"Serve the operations console without a relay."`
 	Status     statusCommand     `cmd:"" help:"Show each route's backlog and owner, and why it is stuck."`
 	Doctor     doctorCommand     `cmd:"" help:"Check the database, the routes and their destinations, and say what to do about each finding."`
 	Trace      traceCommand      `cmd:"" help:"Show one timeline from a request through its events to their consumers."`

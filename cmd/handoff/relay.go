@@ -31,7 +31,8 @@ type relayCommand struct {
 	MaxPayload  size     `placeholder:"1MiB" group:"Settings" help:"The largest payload that is sent."`
 	Lease       duration `placeholder:"6s" group:"Settings" help:"How long a route stays with a relay that has gone silent."`
 	StopTimeout duration `placeholder:"10s" group:"Settings" help:"How long a stop waits for the sends in flight."`
-	Listen      string   `placeholder:"ADDR" group:"Settings" help:"Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:8421."`
+	Listen      string   `placeholder:"ADDR" group:"Settings" help:"Serve the console, /metrics, /healthz and /readyz here, such as 127.0.0.1:8421."`
+	consoleFlags
 
 	JSON     bool       `group:"Logs" help:"Log in JSON."`
 	LogLevel slog.Level `default:"info" group:"Logs" help:"debug, info, warn or error."`
@@ -103,7 +104,7 @@ func (c *relayCommand) settings() (cfg config, err error) {
 	cfg.Source, cfg.CDCDB = cmp.Or(expanded(c.Source), cfg.Source), cmp.Or(expanded(c.CDCDB), cfg.CDCDB)
 	cfg.Lease, cfg.StopTimeout = cmp.Or(c.Lease, cfg.Lease), cmp.Or(c.StopTimeout, cfg.StopTimeout)
 	cfg.Listen = cmp.Or(expanded(c.Listen), cfg.Listen)
-	return cfg, nil
+	return c.over(cfg), nil
 }
 
 func (c *relayCommand) Run(in invocation) error {
