@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"strconv"
 
@@ -12,17 +13,19 @@ import (
 type demoCommand struct {
 	Listen string `default:"127.0.0.1:8420" placeholder:"ADDR" help:"Where to serve the shop (default ${default}). It has no real login, so keep it on loopback."`
 	Dir    string `default:"handoff-demo" type:"path" placeholder:"DIR" help:"Where the shop keeps its data (default ./${default})."`
+	consoleFlags
 }
 
 func (c *demoCommand) Run(in invocation) error {
-	listener, err := new(net.ListenConfig).Listen(in, "tcp", c.Listen)
+	listener, err := listen(in, c.Listen)
 	if err != nil {
-		if operation, ok := errors.AsType[*net.OpError](err); ok {
-			err = operation.Err
-		}
-		return fmt.Errorf("cannot serve on %s: %w; choose another address, such as --listen 127.0.0.1:0 for any free port", c.Listen, err)
+		return err
 	}
-	err = demo.Run(in, listener, c.Dir, in.out, func() { c.greet(in, listener.Addr().(*net.TCPAddr)) })
+	access, err := consoleOptions(c.over(config{}), listener, slog.New(slog.NewTextHandler(in.log, nil)))
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	err = demo.Run(in, listener, c.Dir, access, in.out, func() { c.greet(in, listener.Addr().(*net.TCPAddr)) })
 	if err != nil && in.Err() == nil {
 		return fmt.Errorf("cannot run the shop in %s: %w; choose another directory with --dir", c.Dir, err)
 	}
@@ -41,7 +44,9 @@ Open it in a browser, or place an order from here. Send it twice: there is still
 
   curl http://%[1]s/api/orders -H 'Idempotency-Key: my-first-order' -d '{"item":"tea","quantity":1}'
 
-Its data is in %[2]s. Each step of each write shows below. Ctrl-C stops it.
+The operations console is at http://%[1]s/console/
+
+The data is in %[2]s. Each step of each write shows below. Ctrl-C stops it.
 
 `, net.JoinHostPort(host, strconv.Itoa(address.Port)), c.Dir)
 }

@@ -13,6 +13,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/handoff/handoff/console"
+	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/db/sqldb"
 	"github.com/handoff/handoff/db/sqlite"
 	"github.com/handoff/handoff/examples/shop"
 )
@@ -25,9 +28,9 @@ type demo struct {
 	*story
 }
 
-// Run serves the shop on listener until ctx ends, and closes the listener. It keeps its data in dir,
-// calls opened once that is open, and prints each step of each write to out.
-func Run(ctx context.Context, listener net.Listener, dir string, out io.Writer, opened func()) (err error) {
+// Run serves the shop on listener until ctx ends, with the console at /console/, and closes the listener.
+// It keeps its data in dir, calls opened once that is open, and prints each step of each write to out.
+func Run(ctx context.Context, listener net.Listener, dir string, access console.Options, out io.Writer, opened func()) (err error) {
 	defer func() { _ = listener.Close() }()
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
@@ -46,6 +49,8 @@ func Run(ctx context.Context, listener net.Listener, dir string, out io.Writer, 
 		AroundShop: func(next http.Handler) http.Handler {
 			mux := http.NewServeMux()
 			mux.HandleFunc("GET /demo/writes", d.serveWrites)
+			mux.HandleFunc("POST /demo/fix-warehouse", d.fixWarehouse)
+			mux.Handle("/console/", console.New(sqldb.New(pool, db.SQLite), access))
 			mux.Handle("/api/", d.faulty(next))
 			mux.Handle("/", next)
 			return mux

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/handoff/handoff/console"
 	"github.com/handoff/handoff/examples/shop/demo"
 	"github.com/handoff/handoff/internal/testenv"
 )
@@ -30,7 +31,7 @@ func start(t *testing.T, dir string) running {
 	testenv.Require(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
-	go func() { done <- demo.Run(ctx, listener, dir, out, func() {}) }()
+	go func() { done <- demo.Run(ctx, listener, dir, console.Options{}, out, func() {}) }()
 	stop := sync.OnceFunc(func() {
 		cancel()
 		testenv.Require(t, <-done)

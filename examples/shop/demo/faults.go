@@ -104,6 +104,7 @@ func (d *demo) write(w http.ResponseWriter, r *http.Request, api http.Handler) {
 	}
 	tell(accepted, answer.Code, text)
 	if accepted && !replayed {
+		it.poison.Store(isOn(r, "bug"))
 		if e, err := d.event(context.WithoutCancel(r.Context()), `cause = ?`, it.cause); err == nil {
 			d.tell(it, "outbox", true, e.name, fmt.Sprintf("event %d, in the same transaction", e.seq))
 		}
@@ -124,6 +125,16 @@ func (d *demo) editFirst(r *http.Request) {
 		first, second, first, id, shop.UserOf(r)); err != nil {
 		d.say("ERROR", "the conflicting edit failed: "+err.Error())
 	}
+}
+
+// fixWarehouse makes the warehouse take the events that it has rejected, once a person retries them.
+func (d *demo) fixWarehouse(w http.ResponseWriter, _ *http.Request) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, it := range d.writes {
+		it.poison.Store(false)
+	}
+	w.WriteHeader(http.StatusNoContent)
 }
 
 type loggedEvent struct {
@@ -155,6 +166,11 @@ func (d *demo) flaky(webhook http.Handler) http.Handler {
 		it.answering.Unlock()
 		tell := func(done bool, text string) {
 			d.tell(it, "relay", done, e.name, fmt.Sprintf("delivery %d %s", delivery, text))
+		}
+		if it.poison.Load() {
+			tell(false, "is rejected (422), so the event is dead: turn the bug off, and retry it in the console")
+			w.WriteHeader(http.StatusUnprocessableEntity)
+			return
 		}
 		if delivery == 1 {
 			tell(false, "fails on purpose (503)")

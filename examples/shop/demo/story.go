@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/handoff/handoff/examples/shop"
 )
@@ -32,6 +33,8 @@ type write struct {
 	user, cause string
 	// answering is held from a request's start until its steps are told, so that the relay's come after.
 	answering sync.RWMutex
+	// poison makes the warehouse reject its event.
+	poison atomic.Bool
 }
 
 // A story tells each step in the terminal, and keeps the latest writes for the page.

@@ -8,6 +8,7 @@ const SWITCHES = [
   ["expired", "Expired login", "Writes get a 401"],
   ["conflict", "Conflicting edit", "Your next note is too late"],
   ["slow", "Slow dashboard", "Its extras time out"],
+  ["bug", "Warehouse bug", "Your events die"],
 ] as const;
 
 // The switches are cookies, which the demo's server reads. It and other tabs change them too.
@@ -26,6 +27,7 @@ function turn(name: string, on: boolean): void {
   document.cookie = `handoff-demo-${name}=on; Path=/; SameSite=Strict; Max-Age=${on ? 86_400 : 0}`;
   for (const listener of listeners) listener();
   void queryClient.invalidateQueries();
+  if (!on && name === "bug") fetch("/demo/fix-warehouse", { method: "POST" }).catch(console.warn);
   if (!on) (name === "expired" ? signIn() : outbox.drain()).catch(console.warn);
 }
 
@@ -46,6 +48,10 @@ export function Switches() {
             </button>
           );
         })}
+        <a href="/console/" target="_blank" rel="noopener">
+          <b>Open the console</b>
+          <small>Find dead events, and retry them</small>
+        </a>
       </div>
     </section>
   );
