@@ -37,7 +37,7 @@ func (c *console) admit(x *exchange) (actor string, err error) {
 		err = &refusal{http.StatusForbidden, "no-token-set", "Without a token, the console serves only direct requests to a loopback address " +
 			"that it listens on. Start it with HANDOFF_TOKEN, or in Go set Token, Authenticate or Loopback in console.Options."}
 	}
-	return fmt.Sprintf("%.40s (console, %s)", actor, origin(x.r)), err
+	return fmt.Sprintf("%.150s (console, %s)", actor, origin(x.r)), err
 }
 
 // origin has the peer first, since anyone can write a forwarding header.

@@ -44,6 +44,8 @@ func readParams(x *exchange, allowed string) (params, error) {
 		switch {
 		case !slices.Contains(names, name) && (x.api || x.r.Method == http.MethodPost):
 			return params{}, fmt.Errorf("there is no parameter %.40q here, only [%s]", name, allowed)
+		case x.api && x.r.Method == http.MethodPost && name != "id" && given[0] == "":
+			return params{}, fmt.Errorf("%.40q is empty; leave it out if it is not meant to narrow anything", name)
 		case len(given) > mostRows || len(given) > 1 && name != "id":
 			return params{}, fmt.Errorf("%.40q is given too often", name)
 		case slices.ContainsFunc(given, func(v string) bool { return len(v) > maxValue || !event.IsText(v) }):

@@ -15,7 +15,8 @@ function patch(old, fresh) {
     return;
   }
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  for (const { name, value } of fresh.attributes)
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
 
   const spare = [...old.childNodes];
   const wanted = [...fresh.childNodes].map((child) => {
@@ -35,7 +36,8 @@ function show(live, fresh) {
   const focused = document.activeElement;
   patch(live, fresh);
   // Moving a node takes its focus away.
-  if (document.activeElement !== focused) (focused.isConnected ? focused : live.closest("main")).focus({ preventScroll: true });
+  if (document.activeElement !== focused)
+    (focused.isConnected ? focused : live.closest("main")).focus({ preventScroll: true });
 }
 
 function keepUpToDate(live, pause, stale) {
@@ -63,7 +65,10 @@ function keepUpToDate(live, pause, stale) {
     const began = performance.now();
     if (wanted()) await update().catch(() => say("Out of date. The console does not answer."));
     busy = false;
-    timer = setTimeout(tick, Math.min(Math.max(PERIOD_MS, IDLE_FACTOR * (performance.now() - began)), LONGEST_WAIT_MS));
+    timer = setTimeout(
+      tick,
+      Math.min(Math.max(PERIOD_MS, IDLE_FACTOR * (performance.now() - began)), LONGEST_WAIT_MS),
+    );
   }
 
   pause.hidden = false;

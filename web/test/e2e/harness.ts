@@ -4,7 +4,7 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
@@ -19,23 +19,34 @@ afterAll(() => rm(scratch, { recursive: true, force: true, maxRetries: 5 }));
 export const newDirectory = () => mkdtemp(join(scratch, "dir-"));
 
 // Outside any test's time limit, since a first build takes minutes.
-const binary = join(scratch, "handoff");
-await run("go", ["build", "-o", binary, "./cmd/handoff"], { cwd: inRepository("") });
-
-async function startDemo(dir: string) {
-  const child = spawn(binary, ["demo", "--listen", "127.0.0.1:0", "--dir", dir], {
-    stdio: ["ignore", "pipe", "inherit"],
-  });
-  const exited = once(child, "exit");
-  const url = await new Promise<string>((resolve, reject) => {
-    child.stdout.on("data", (text) => {
-      const address = /open at (\S+)/.exec(`${text}`)?.[1];
-      if (address) resolve(address);
-    });
-    exited.then(() => reject(new Error("the demo did not start")), reject);
-  });
-  return { url, kill: () => child.kill("SIGKILL") && exited };
+export async function build(source: string): Promise<string> {
+  const program = join(scratch, basename(source));
+  await run("go", ["build", "-o", program, source], { cwd: inRepository("") });
+  return program;
 }
+const binary = await build("./cmd/handoff");
+
+/** Starts a program, and waits until it prints its address. */
+export async function start(program: string, ...args: string[]) {
+  const child = spawn(program, args, { stdio: ["ignore", "pipe", "pipe"] });
+  const exited = once(child, "exit");
+  let output = "";
+  const url = await new Promise<string>((resolve, reject) => {
+    for (const stream of [child.stdout, child.stderr]) {
+      stream.on("data", (text) => {
+        output += text;
+        const address = /(?:open at |listening url=)(\S+)/.exec(`${text}`)?.[1];
+        if (address) resolve(address);
+      });
+    }
+    exited.then(() => reject(new Error(`${basename(program)} did not start: ${output}`)), reject);
+  });
+  return { url, output: () => output, kill: () => child.kill("SIGKILL") && exited };
+}
+
+/** Runs a command of the binary on a free port. */
+export const serve = (...args: string[]) => start(binary, ...args, "--listen", "127.0.0.1:0");
+export const startDemo = (dir: string) => serve("demo", "--dir", dir);
 
 /** One request on its way through the network between the browser and the Go server. */
 export interface Passage {
