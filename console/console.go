@@ -93,7 +93,7 @@ func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case name == "" && askedName != "":
 		redirect(w, "./"+askedName+"/") // Relative links need the slash.
 	case !x.api && isAsset(name):
-		http.ServeFileFS(w, r, files, "assets/"+name)
+		http.ServeFileFS(w, r, files, "assets/"+name) //nolint:gosec // One segment, among embedded files.
 	default:
 		if err := c.serve(x); err != nil {
 			c.fail(x, err)

@@ -50,12 +50,12 @@ var endpoints = map[string]endpoint{
 	"POST replay":        {params: replayParams, run: (*console).startReplay, then: toReplay},
 	"GET progress":       {params: "route", run: (*console).progress, page: "progress"},
 	"POST cancel-replay": {params: "route", run: (*console).cancelReplay, then: toReplay},
-	"GET erase":          {run: nothing, page: "erase", leadsToChange: true},
+	"GET erase":          {run: (*console).nothing, page: "erase", leadsToChange: true},
 	"POST plan-erase":    {params: "key topic", run: (*console).planErase, page: "plan-erase", leadsToChange: true},
 	"POST erase":         {params: "key topic force", run: (*console).erase, then: toAudit},
 }
 
-func nothing(*console, context.Context, params) (any, error) { return struct{}{}, nil }
+func (*console) nothing(context.Context, params) (any, error) { return struct{}{}, nil }
 
 func findEndpoint(x *exchange, method string) (endpoint, error) {
 	var allowed []string
