@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	client "github.com/nats-io/nats.go"
@@ -25,6 +26,9 @@ const (
 	pullBytes      = 4 << 20
 	heartbeat      = 5 * time.Second
 	requestTimeout = 10 * time.Second
+	// These bound the messages that are read from the stream at once, to what a server buffers for one client.
+	lookUps     = 64
+	lookUpBytes = 32 << 20
 )
 
 // ReceiverOptions configure a [Receiver].
@@ -185,25 +189,46 @@ func (p *pull) deliver(ctx context.Context, m jetstream.Msg) error {
 		func() { _ = m.Ack() })
 }
 
-// catchUp takes the consumer's messages after through and up to last from the stream.
+// catchUp takes the consumer's messages after through and up to last from the stream. That can be all that
+// came within ackWait, so it asks for many at once, as far as the subject's messages lie close together.
 func (p *pull) catchUp(ctx context.Context, last uint64) error {
-	for p.through < last {
-		get, cancel := context.WithTimeout(ctx, requestTimeout)
-		m, err := p.stream.GetMsg(get, p.through+1, jetstream.WithGetMsgSubject(cmp.Or(p.Subject, ">")))
-		cancel()
-		if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && m.Sequence > last {
-			break
-		}
+	most := uint64(max(lookUpBytes/max(p.conn.MaxPayload(), lookUpBytes/lookUps), 1)) //nolint:gosec // It is positive.
+	for width := uint64(1); p.through < last; {
+		messages, err := p.lookUp(ctx, p.through+1, min(width, most, last-p.through))
 		if err != nil {
 			return fmt.Errorf("reading unacknowledged messages from stream %q: %w", p.Stream, err)
 		}
-		if err := p.take(ctx, m, func() {}); err != nil {
-			return err
+		width = 0
+		for _, m := range messages {
+			if m == nil || m.Sequence > last {
+				p.through = last
+			} else if m.Sequence > p.through {
+				if err := p.take(ctx, m, func() {}); err != nil {
+					return err
+				}
+				p.through, width = m.Sequence, width+2
+			}
 		}
-		p.through = m.Sequence
 	}
-	p.through = max(p.through, last)
 	return nil
+}
+
+// lookUp returns, for each of n sequence numbers from first, the consumer's next message from there on, or nil.
+func (p *pull) lookUp(ctx context.Context, first, n uint64) ([]*jetstream.RawStreamMsg, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	messages, errs := make([]*jetstream.RawStreamMsg, n), make([]error, n)
+	var requests sync.WaitGroup
+	for i := range n {
+		requests.Go(func() {
+			m, err := p.stream.GetMsg(ctx, first+i, jetstream.WithGetMsgSubject(cmp.Or(p.Subject, ">")))
+			if !errors.Is(err, jetstream.ErrMsgNotFound) {
+				messages[i], errs[i] = m, err
+			}
+		})
+	}
+	requests.Wait()
+	return messages, cmp.Or(errs...)
 }
 
 func (p *pull) take(ctx context.Context, m *jetstream.RawStreamMsg, acknowledge func()) error {

@@ -3,7 +3,9 @@ package nats_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	client "github.com/nats-io/nats.go"
@@ -92,6 +94,52 @@ func TestMessagesThatWentToAnotherProcessComeFirst(t *testing.T) {
 	})
 	if all := strings.Join(got, " "); all != "start a b c end" || !errors.Is(err, errEnough) {
 		t.Errorf("got %s, then %v", all, err)
+	}
+}
+
+func TestWhatWentToAnotherProcessIsReadManyAtOnce(t *testing.T) {
+	const total, stallAt = 300, 100
+	s := newStream(t, testenv.NATS(t), jetstream.StreamConfig{})
+	js, wanted := connect(t, s.url), s.name+".wanted"
+	for i := range total {
+		if i > 2*stallAt { // From here on the subject's messages have gaps.
+			_, err := js.Publish(t.Context(), s.name+".other", nil)
+			testenv.Require(t, err)
+		}
+		_, err := js.Publish(t.Context(), wanted, nil, jetstream.WithMsgID(strconv.Itoa(i)))
+		testenv.Require(t, err)
+	}
+	rival, err := s.open().CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "billing", FilterSubject: wanted})
+	testenv.Require(t, err)
+	stolen, err := rival.Fetch(total)
+	testenv.Require(t, err)
+	for range total {
+		<-stolen.Messages()
+	}
+	var requests, taken atomic.Int64
+	_, err = js.Conn().Subscribe("$JS.API.STREAM.MSG.GET."+s.name, func(*client.Msg) { requests.Add(1) })
+	testenv.Require(t, errors.Join(err, js.Conn().Flush()))
+
+	proxy, ended := testenv.NewProxy(t, s.url), make(chan error, 1)
+	receiver := newReceiver(t, proxy.URL, nats.ReceiverOptions{Stream: s.name, Subject: wanted})
+	go func() {
+		ended <- receive(t, receiver, func(e transport.Event) bool {
+			n := taken.Add(1)
+			if want := strconv.FormatInt(n-1, 10); e.ID != want {
+				t.Errorf("got message %s, want %s", e.ID, want)
+			}
+			if n == stallAt {
+				proxy.StallReplies()
+			}
+			return n < total
+		})
+	}()
+	testenv.Eventually(t, "many requests without an answer", func() bool {
+		return len(ended) > 0 || taken.Load() >= stallAt && requests.Load() > taken.Load()+10
+	})
+	proxy.Resume()
+	if err := <-ended; !errors.Is(err, errEnough) {
+		t.Errorf("after %d messages: %v", taken.Load(), err)
 	}
 }
 
