@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -25,7 +26,11 @@ import (
 var (
 	seed   = flag.Uint64("seed", 1, "decides the writers' choices and the order of the faults")
 	rounds = flag.Int("rounds", 1, "how often each fault strikes")
+	all    = flag.Bool("all", false, "check every pair of database and destination")
 )
+
+// usualPairs have each database and each destination. The two meet only in the relay, which is the same for all.
+var usualPairs = []string{"postgres/nats", "postgres/kafka", "mariadb/rabbitmq", "mariadb/redis", "sqlite/webhook", "sqlite/nats"}
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
@@ -45,7 +50,11 @@ var databases = map[string]func(t *testing.T) (string, *testenv.Server){
 func TestNothingIsLostInventedOrReordered(t *testing.T) {
 	for database, openDatabase := range databases {
 		for name, openDestination := range destinations {
-			t.Run(database+"/"+name, func(t *testing.T) {
+			pair := database + "/" + name
+			if !*all && !slices.Contains(usualPairs, pair) {
+				continue
+			}
+			t.Run(pair, func(t *testing.T) {
 				t.Parallel()
 				url, server := openDatabase(t)
 				topic := testenv.Name()
