@@ -3,10 +3,10 @@ GOLANGCI_LINT := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangc
 WEB_MODULES := web/node_modules/.package-lock.json
 BENCH_MODULES := bench/browser/node_modules/.package-lock.json
 
-.PHONY: test test-go test-web lint lint-go lint-web bench bench-go bench-browser
+.PHONY: test test-go test-web test-chaos chaos soak lint lint-go lint-web bench bench-go bench-browser
 .NOTPARALLEL:
 
-test: test-go test-web
+test: test-go test-web test-chaos
 
 # The tests start and stop their own servers. Results are not cached, since Go cannot see a server change.
 test-go:
@@ -16,6 +16,21 @@ test-go:
 test-web: $(WEB_MODULES)
 	@scripts/install-tools chromium
 	cd web && npm run build && HANDOFF_TEST_STRICT=1 npm test
+
+# Without -race, since the test binary is also the processes that are struck.
+CHAOS := HANDOFF_TEST_STRICT=1 go test ./internal/chaos -count=1
+
+test-chaos: $(WEB_MODULES)
+	@scripts/install-tools postgresql nats-server redis-server chromium
+	$(CHAOS) -parallel=3 -chains=postgres/nats -writes=2000 -rate=300 -lease=1s -faults=10 -only='^kill|^freeze relay|^lose replies of API'
+
+chaos: $(WEB_MODULES)
+	@scripts/install-tools postgresql mariadb-server nats-server rabbitmq-server redis-server chromium
+	$(CHAOS) -v -timeout=0 -parallel=2 -chains=all -faults=260 $(ARGS)
+
+soak:
+	@scripts/install-tools postgresql mariadb-server nats-server
+	$(CHAOS) -v -timeout=0 -run=TestSoak -soak=20m $(ARGS)
 
 lint: lint-go lint-web
 

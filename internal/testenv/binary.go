@@ -28,6 +28,14 @@ var binary = sync.OnceValues(func() (string, error) {
 	return path, nil
 })
 
+// Binary returns the path of the handoff binary, built once for each test process.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path, err := binary()
+	Require(t, err)
+	return path
+}
+
 // A Process is a run of the handoff binary.
 type Process struct {
 	*os.Process
@@ -38,13 +46,11 @@ type Process struct {
 	output bytes.Buffer
 }
 
-// Handoff starts the handoff binary, built once for each test process, and kills it at the end of the test.
+// Handoff starts the handoff binary, and kills it at the end of the test.
 func Handoff(t testing.TB, args ...string) *Process {
 	t.Helper()
-	path, err := binary()
-	Require(t, err)
 	p := &Process{exited: make(chan struct{})}
-	cmd := exec.CommandContext(t.Context(), path, args...) //nolint:gosec // Built above.
+	cmd := exec.CommandContext(t.Context(), Binary(t), args...) //nolint:gosec // Built above.
 	cmd.Stdout, cmd.Stderr = p, p
 	Require(t, cmd.Start())
 	p.Process = cmd.Process

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"sync"
 	"testing"
+	"time"
 )
 
 // A Proxy stands between a client and a server, and breaks the network on request.
@@ -13,8 +14,8 @@ type Proxy struct {
 	// URL is the target's URL with the proxy's address in it.
 	URL string
 
-	target string
-	work   sync.WaitGroup
+	targets []string
+	work    sync.WaitGroup
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -23,6 +24,8 @@ type Proxy struct {
 	cut      context.CancelFunc
 	refusing bool
 	stalled  [2]bool
+	delay    time.Duration
+	served   int
 }
 
 // The directions of a connection.
@@ -32,13 +35,14 @@ const (
 )
 
 // NewProxy forwards TCP connections to the host and port of targetURL until the test ends.
-func NewProxy(t testing.TB, targetURL string) *Proxy {
+// With more addresses it is a load balancer, which gives connections to them all in turn.
+func NewProxy(t testing.TB, targetURL string, more ...string) *Proxy {
 	t.Helper()
 	u, err := url.Parse(targetURL)
 	Require(t, err)
 	listener, err := listen("127.0.0.1:0")
 	Require(t, err)
-	p := &Proxy{target: u.Host}
+	p := &Proxy{targets: append([]string{u.Host}, more...)}
 	u.Host = listener.Addr().String()
 	p.URL, p.changed.L = u.String(), &p.mu
 	p.links, p.cut = context.WithCancel(context.Background())
@@ -71,8 +75,11 @@ func (p *Proxy) Stall() { p.change(func() { p.stalled = [2]bool{true, true} }) }
 // StallReplies holds back only the server's bytes, so that a request takes effect and is not answered.
 func (p *Proxy) StallReplies() { p.change(func() { p.stalled[replies] = true }) }
 
-// Resume ends a stall or a refusal.
-func (p *Proxy) Resume() { p.change(func() { p.refusing, p.stalled = false, [2]bool{} }) }
+// Slow holds back each packet, in both directions, for the delay, until Resume.
+func (p *Proxy) Slow(delay time.Duration) { p.change(func() { p.delay = delay }) }
+
+// Resume ends a stall, a refusal or a delay.
+func (p *Proxy) Resume() { p.change(func() { p.refusing, p.stalled, p.delay = false, [2]bool{}, 0 }) }
 
 func (p *Proxy) cutLinks() {
 	p.cut()
@@ -89,12 +96,13 @@ func (p *Proxy) change(apply func()) {
 func (p *Proxy) serve(client net.Conn) {
 	defer func() { _ = client.Close() }()
 	p.mu.Lock()
-	ctx, refusing := p.links, p.refusing
+	p.served++
+	ctx, refusing, target := p.links, p.refusing, p.targets[p.served%len(p.targets)]
 	p.mu.Unlock()
 	if refusing {
 		return
 	}
-	server, err := new(net.Dialer).DialContext(ctx, "tcp", p.target)
+	server, err := new(net.Dialer).DialContext(ctx, "tcp", target)
 	if err != nil {
 		return
 	}
@@ -116,7 +124,9 @@ func (p *Proxy) forward(ctx context.Context, to, from net.Conn, direction int) {
 		for p.stalled[direction] && ctx.Err() == nil {
 			p.changed.Wait()
 		}
+		delay := p.delay
 		p.mu.Unlock()
+		time.Sleep(delay)
 		if err != nil || ctx.Err() != nil {
 			return
 		}

@@ -192,7 +192,7 @@ func (p *pull) deliver(ctx context.Context, m jetstream.Msg) error {
 // catchUp takes the consumer's messages after through and up to last from the stream. That can be all that
 // came within ackWait, so it asks for many at once, as far as the subject's messages lie close together.
 func (p *pull) catchUp(ctx context.Context, last uint64) error {
-	most := uint64(max(lookUpBytes/max(p.conn.MaxPayload(), lookUpBytes/lookUps), 1)) //nolint:gosec // It is positive.
+	most := uint64(max(lookUpBytes/max(p.conn.MaxPayload(), lookUpBytes/lookUps), 1))
 	for width := uint64(1); p.through < last; {
 		messages, err := p.lookUp(ctx, p.through+1, min(width, most, last-p.through))
 		if err != nil {
