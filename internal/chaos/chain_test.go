@@ -102,6 +102,15 @@ func (c *chain) start() {
 	if !await(patience, writing) || !c.recovers() {
 		c.Fatal("the chain did not start")
 	}
+	if c.Source == "cdc" && !await(patience, c.streams) {
+		c.Fatal("change data capture did not come up, so the run would test polling")
+	}
+}
+
+func (c *chain) streams() bool {
+	first, _ := os.ReadFile(c.logPath("relay", 0))
+	second, _ := os.ReadFile(c.logPath("relay", 1))
+	return strings.Contains(string(first)+string(second), "change data capture is up")
 }
 
 // limitBacklog returns the path of a file that exists while the backlog is over the limit.
