@@ -194,3 +194,15 @@ func TestPayloadsOfAnyKindAreShown(t *testing.T) {
 		c.want(fmt.Sprint("GET /event?id=", i), http.StatusOK, test[1])
 	}
 }
+
+func TestChartsSayWhatTheyShow(t *testing.T) {
+	a := newApp(t)
+	commit(a, order("a", "k", ""))
+	for ago, backlog := range map[time.Duration]int{time.Hour: 7, 10 * time.Minute: 1200, 5 * time.Minute: 1} {
+		a.Exec(fmt.Sprintf(`INSERT INTO handoff_samples (route, taken_at, delivered, backlog, oldest_at, done_seq) VALUES ('billing', %d, 0, %d, 0, 0)`,
+			time.Now().Add(-ago).UnixMicro(), backlog))
+	}
+	c := open(a, console.Options{Loopback: true})
+	c.want("GET /", http.StatusOK, "Backlog in the last 15m: from 7 to 1, with a peak of 1,200", `<polyline points="0.0,99.5 `, ",6.0 ")
+	c.want("GET /route?route=billing&span=24h", http.StatusOK, "Backlog in the last 48m")
+}
