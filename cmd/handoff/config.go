@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -121,8 +122,16 @@ func readConfig(path string) (cfg config, err error) {
 	return cfg, nil
 }
 
+// quotesValue matches those of the parser's messages that repeat a value.
+var quotesValue = regexp.MustCompile(`anchor '|cannot (decode|unmarshal) |invalid map key`)
+
 // decodeYAML reads one document strictly. No error quotes a value, which may be a secret.
-func decodeYAML(data []byte, target any) error {
+func decodeYAML(data []byte, target any) (err error) {
+	defer func() {
+		if err != nil && quotesValue.MatchString(err.Error()) {
+			err = errors.New("a value is read as an alias or a tag, or is too large a number; put one that starts with *, & or ! in quotes")
+		}
+	}()
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	var document yaml.Node
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {

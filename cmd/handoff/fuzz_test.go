@@ -19,6 +19,7 @@ func FuzzConfigIsReadOrRefusedWithoutItsValues(f *testing.F) {
 		"db: hunter2\nretention: 3d\nmax_payload: 1MiB\nroutes:\n- {name: a, to: hunter2, topics: [a, b], max_attempts: '3'}\n",
 		"routes:\n- &r {to: a, secret: hunter2, backoff: {max: 1h}, tls: {ca: a}, headers: {a: hunter2}}\n- <<: *r\n  name: b\n",
 		"routes: &r [*r]", "routes:\n- replicas: hunter2", "routes:\n- password:hunter2", "lease: hunter2", "adopt: [{table: t}]\n---\n", "~", "",
+		"routes:\n- password: *hunter2", "routes:\n- replicas: !!int hunter2", "routes:\n- password: !!null hunter2",
 	} {
 		f.Add(seed)
 	}
