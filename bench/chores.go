@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/handoff/handoff/db/pgxdb"
+	"github.com/handoff/handoff/internal/admin"
 	"github.com/handoff/handoff/internal/store"
 	"github.com/handoff/handoff/retry"
 	"github.com/handoff/handoff/transport"
@@ -36,6 +37,31 @@ func init() {
 			{"Handoff, behind 1,000 dead events", func(t *trial) (figures, error) { return drainParked(t, usualLoad.keys, 40_000) }},
 			{"Handoff, all dead", func(t *trial) (figures, error) { return drainParked(t, 0, 20_000) }},
 		},
+	}, scenario{
+		name: "replay", rank: 64, title: "Replay a route to JetStream, planning included", columns: eventsPerSecond,
+		contestants: []contestant{{handoffName, replayAll}},
+	})
+}
+
+func replayAll(t *trial) (figures, error) {
+	n := t.scaled(choreBacklog)
+	d, to, err := backlogFor(t, handoffSystem, usualLoad, toJetStream, n)
+	if err != nil {
+		return nil, err
+	}
+	// The route starts after the events, so the replay is all that the stream gets.
+	s := store.New(d.handoffPool())
+	if err := s.Register(t.ctx, store.NewRoute{
+		Definition: store.Definition{Name: defaultRoute, Kind: store.LogRoute, Topics: "*", Destination: to.sink.Destination()},
+		Start:      store.Start{Said: true, Now: true},
+	}); err != nil {
+		return nil, err
+	}
+	return drain(t, to, n, func(ctx context.Context) error {
+		if _, err := admin.StartReplay(ctx, s, admin.ReplayRequest{All: true}); err != nil {
+			return err
+		}
+		return handoffRelay{pool: d.handoffPool(), sink: to.sink}.run(ctx)
 	})
 }
 

@@ -52,11 +52,14 @@ func init() {
 			drainer(normalName, handoffSystem, usualLoad, toJetStream, jetStreamBacklogs[handoffName])),
 		targets: []target{{what: "Handoff ÷ normal", value: ratio(0, handoffName, normalName), atLeast: 0.8}},
 	}, scenario{
-		name: "drain-keys", rank: 60, title: "Drain to JetStream with few or skewed keys", columns: eventsPerSecond,
+		name: "drain-keys", rank: 60, title: "Drain to JetStream with other keys", columns: eventsPerSecond,
 		contestants: []contestant{
 			drainer("Handoff, 1 key", handoffSystem, load{keys: 1, bytes: usualLoad.bytes}, toJetStream, 10_000),
 			drainer("Handoff, 10 keys", handoffSystem, load{keys: 10, bytes: usualLoad.bytes}, toJetStream, 40_000),
 			drainer("Handoff, Zipf over 1,000 keys", handoffSystem, load{keys: 1000, skewed: true, bytes: usualLoad.bytes}, toJetStream, 40_000),
+			drainer("Handoff, a key for each event", handoffSystem, load{bytes: usualLoad.bytes}, toJetStream, 100_000),
+			drainer("Handoff, no keys", handoffSystem, load{keyless: true, bytes: usualLoad.bytes}, toJetStream, 100_000),
+			drainer("Handoff, Zipf over 70,000 keys, 1,700 bytes", handoffSystem, load{keys: 70_000, skewed: true, bytes: 1700}, toJetStream, 30_000),
 		},
 	}, scenario{
 		name: "drain-16k", rank: 61, title: "Drain 16 KiB payloads to JetStream", columns: eventsPerSecond,

@@ -143,7 +143,7 @@ func (s *stream) holds(n int) error {
 	if err != nil {
 		return err
 	}
-	model := new(message).fill(&handoff.Event{Topic: topic, Key: "key"}, s.idOnly)
+	model := new(message).fill(&handoff.Event{Topic: topic, Key: last.Header.Get("ce-subject")}, s.idOnly)
 	if got, want := slices.Sorted(maps.Keys(last.Header)), slices.Sorted(maps.Keys(model.Header)); !slices.Equal(got, want) {
 		return fmt.Errorf("the last message has the headers %v, want %v", got, want)
 	}

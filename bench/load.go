@@ -27,6 +27,8 @@ type load struct {
 	skewed bool
 	// loner gives event 0 a key that no other event has.
 	loner bool
+	// keyless events have no key.
+	keyless bool
 	// bytes is the size of each payload.
 	bytes int
 }
@@ -64,7 +66,11 @@ func (l load) source() source {
 		}
 		payload, digits := slices.Clone(payloads[number%len(payloads)]), strconv.Itoa(number)
 		copy(payload[len(numberPrefix)+numberDigits-len(digits):], digits)
-		return handoff.Event{Topic: topic, Key: "order-" + strconv.Itoa(key), Type: eventType, ContentType: contentType, Payload: payload}
+		e := handoff.Event{Topic: topic, Type: eventType, ContentType: contentType, Payload: payload}
+		if !l.keyless {
+			e.Key = "order-" + strconv.Itoa(key)
+		}
+		return e
 	}
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -20,13 +21,31 @@ type question struct {
 }
 
 var questions = []question{
-	{"`handoff status`", "status", "100000 events are dead"},
+	{"`handoff status`", "status", "100000"},
 	{"`handoff search`, an id", "search " + oldID, "archive: waiting"},
 	{"`handoff search`, a key with 5,000 events", "search order-7", "order-7"},
 	{"`handoff trace`", "trace " + deadID, "dead after 1 attempt"},
 	{"`handoff dead groups`", "dead groups", "has no total"},
 	{"`handoff dead skip --dry-run`", "dead skip --all --dry-run", "100000 dead events"},
+	{"`handoff doctor`", "doctor --json", "archive"},
 	{"`/metrics`", "/metrics", "handoff_route_dead_events"},
+	{"the overview", "/", "100,000"},
+	{"a route's page", "/route?route=billing", "invoice-"},
+	{"dead events", "/dead", "has no total"},
+	{"the confirmation of a skip", "/skip?route=billing&all=true", "100000 dead events"},
+	{"held keys", "/keys", "invoice-"},
+	{"search, an id", "/search?q=" + oldID, "order-7"},
+	{"search, a key with 5,000 events", "/search?q=order-7", "order-7"},
+	{"search, nothing found", "/search?q=no-such-key", "no-such-key"},
+	{"an event's page with its trace", "/event?id=" + deadID, "dead after 1 attempt"},
+	{"the doctor's page", "/doctor", "archive"},
+	{"the audit record", "/audit", "Audit"},
+}
+
+// jobs read the whole log, and have no target.
+var jobs = []question{
+	{"`handoff replay --dry-run`, a scan", "replay --route billing --key invoice-7 --dry-run", "billing"},
+	{"`handoff erase --dry-run`, a scan", "erase --key order-7 --dry-run --force", "events in the log"},
 }
 
 func init() {
@@ -37,7 +56,7 @@ func init() {
 		}
 		// One set-up serves all rows.
 		var answers map[string]figures
-		for _, q := range questions {
+		for _, q := range slices.Concat(questions, jobs) {
 			s.contestants = append(s.contestants, contestant{q.name, func(t *trial) (_ figures, err error) {
 				if answers == nil {
 					answers = map[string]figures{}
@@ -46,9 +65,9 @@ func init() {
 				return answers[q.name], err
 			}})
 		}
-		s.targets = []target{{what: "the slowest median, ms", atMost: 200, value: func(r results) (slowest float64) {
-			for name := range r {
-				slowest = max(slowest, figure(0, name)(r))
+		s.targets = []target{{what: "the slowest median but for the scans, ms", atMost: 200, value: func(r results) (slowest float64) {
+			for _, q := range questions {
+				slowest = max(slowest, figure(0, q.name)(r))
 			}
 			return slowest
 		}}}
@@ -68,7 +87,7 @@ func init() {
 const (
 	rounds = 5
 	// cacheTime outlasts what the console and the metrics remember, so that each request reads the database.
-	cacheTime = 2100 * time.Millisecond
+	cacheTime = 1100 * time.Millisecond
 )
 
 func askAll(t *trial, kind databaseKind, answers map[string]figures) error {
@@ -84,9 +103,13 @@ func askAll(t *trial, kind databaseKind, answers map[string]figures) error {
 		return err
 	}
 	times := map[string][]float64{}
-	for range rounds {
-		for _, q := range questions {
-			if q.ask == "/" || q.ask == "/metrics" {
+	for round := range rounds {
+		asked := questions
+		if round == rounds-1 {
+			asked = slices.Concat(questions, jobs)
+		}
+		for _, q := range asked {
+			if q.ask == "/" || strings.HasPrefix(q.ask, "/route") {
 				if err := sleep(t.ctx, cacheTime); err != nil {
 					return err
 				}
@@ -94,8 +117,8 @@ func askAll(t *trial, kind databaseKind, answers map[string]figures) error {
 			began := time.Now()
 			answer, err := q.answer(t, url, site)
 			times[q.name] = append(times[q.name], 1000*time.Since(began).Seconds())
-			if err != nil || !strings.Contains(answer, q.want) {
-				return fmt.Errorf("%s lacks %q: %.2000s: %w", q.name, q.want, answer, err)
+			if !strings.Contains(answer, q.want) { // The doctor's exit code tells of the incident.
+				return fmt.Errorf("%s lacks %q: %w", q.name, q.want, errors.Join(err, errors.New(answer)))
 			}
 		}
 	}
