@@ -3,7 +3,7 @@ GOLANGCI_LINT := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangc
 WEB_MODULES := web/node_modules/.package-lock.json
 BENCH_MODULES := bench/browser/node_modules/.package-lock.json
 
-.PHONY: test test-go test-web test-chaos chaos soak lint lint-go lint-web bench bench-go bench-browser
+.PHONY: test test-go test-web test-chaos chaos soak fuzz vuln lint lint-go lint-web bench bench-go bench-browser
 .NOTPARALLEL:
 
 test: test-go test-web test-chaos
@@ -31,6 +31,12 @@ chaos: $(WEB_MODULES)
 soak:
 	@scripts/install-tools postgresql mariadb-server nats-server
 	$(CHAOS) -v -timeout=0 -run=TestSoak -soak=20m $(ARGS)
+
+fuzz:
+	scripts/fuzz $(ARGS)
+
+vuln:
+	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 ./...
 
 lint: lint-go lint-web
 

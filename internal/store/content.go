@@ -22,10 +22,11 @@ func (c *content) dest() []any {
 	return []any{&c.id, &c.topic, &c.key, &c.eventType, &c.contentType, &c.cause, &c.headers, &c.text, &c.binary}
 }
 
-// selectContent is contentColumns, with the payload left out unless the condition holds.
-func selectContent(condition fragment) fragment {
+// selectContent is contentColumns, with the payload left out if it has more than most bytes or is not wanted.
+func selectContent(most int64, wanted fragment) fragment {
 	return splice(`event_id, topic, event_key, event_type, content_type, cause, headers,
-		CASE WHEN ? THEN payload END, CASE WHEN ? THEN payload_bytes END`, condition, condition)
+		CASE WHEN octet_length(payload) <= ? AND ? THEN payload END, CASE WHEN octet_length(payload_bytes) <= ? AND ? THEN payload_bytes END`,
+		most, wanted, most, wanted)
 }
 
 // errErased is for a copy that was parked in the middle of an erasure.

@@ -101,7 +101,7 @@ func (s *Store) Failures(ctx context.Context, selection Selection, state lanes.S
 		return conn.Run(ctx, eachRow(s.statement(`SELECT seq, created_at, due_at, size, attempts, last_error,
 				(SELECT count(*) FROM handoff_parked q WHERE q.lane = p.lane AND q.turn > p.turn), ?
 			FROM (SELECT * FROM handoff_parked WHERE ? AND last_error <> '' ORDER BY due_at, turn LIMIT ?) p ORDER BY due_at, turn`,
-			selectContent(splice(`size <= ?`, int64(maxPayload))), s.where(selection, state), int64(limit)),
+			selectContent(int64(maxPayload), raw("TRUE")), s.where(selection, state), int64(limit)),
 			func() {
 				f.Event, f.At = c.item(seq, createdAt, f.Size, maxPayload).Event, timeOf(at)
 				failures = append(failures, f)
@@ -117,8 +117,8 @@ func (s *Store) HeldKeys(ctx context.Context, route string, limit int) ([]Failur
 		id      int64
 		held    []Failure
 	)
-	if err := s.pool.Run(ctx, eachRow(s.statement(`SELECT lane FROM handoff_parked WHERE route = ? AND state = 'queued' AND due_at IS NULL
-		GROUP BY lane ORDER BY count(*) DESC LIMIT ?`, route, int64(limit)), func() { longest = append(longest, id) }, &id)); err != nil {
+	if err := s.pool.Run(ctx, eachRow(s.statement(`SELECT lane FROM (?) v ORDER BY waiting DESC LIMIT ?`, waitingByLane(route), int64(limit)),
+		func() { longest = append(longest, id) }, &id)); err != nil {
 		return nil, err
 	}
 	for _, selection := range []Selection{{Route: route, lanes: longest}, {Route: route, keyed: true}} {
@@ -136,6 +136,10 @@ func (s *Store) HeldKeys(ctx context.Context, route string, limit int) ([]Failur
 	return held[:min(len(held), limit)], nil
 }
 
+func waitingByLane(route string) fragment {
+	return splice(`SELECT lane, count(*) AS waiting FROM handoff_parked WHERE route = ? AND state = 'queued' AND due_at IS NULL GROUP BY lane`, route)
+}
+
 // A Reach is what a decision on dead events would touch.
 type Reach struct {
 	Events int64 `json:"events"`
@@ -148,8 +152,9 @@ type Reach struct {
 func (s *Store) ReachOf(ctx context.Context, selection Selection) (r Reach, err error) {
 	dead := s.where(selection, lanes.Dead)
 	err = s.pool.Run(ctx, scanning(s.statement(`SELECT count(*), count(lane) FROM handoff_parked WHERE ?`, dead), &r.Events, &r.Keys),
-		scanning(s.statement(`SELECT count(*) FROM handoff_parked q WHERE route = ? AND state = 'queued' AND due_at IS NULL
-			AND lane IN (SELECT lane FROM handoff_parked WHERE ?)`, selection.Route, dead), &r.Behind))
+		scanning(s.statement(`SELECT CAST(coalesce(sum(waiting), 0) AS `+s.integerType+`) FROM (?) v WHERE (
+			SELECT count(*) FROM handoff_parked WHERE turn = (SELECT q.turn FROM `+s.ofLane+` LIMIT 1) AND ?) > 0`,
+			waitingByLane(selection.Route), dead), &r.Behind))
 	return r, err
 }
 

@@ -221,7 +221,7 @@ func (s *Store) dueContent(ctx context.Context, conn db.Conn, request LoadReques
 		c                                    content
 	)
 	if err := conn.Run(ctx, eachRow(s.statement(`SELECT turn, seq, created_at, size, attempts, ? FROM handoff_parked WHERE ? AND route = ?`,
-		selectContent(splice(`size <= ?`, int64(request.MaxPayload))), in(s.dialect, "turn", turns), request.Route),
+		selectContent(int64(request.MaxPayload), raw("TRUE")), in(s.dialect, "turn", turns), request.Route),
 		func() {
 			item := c.item(seq, createdAt, size, request.MaxPayload)
 			item.Turn, item.Attempts, items[turn] = turn, int(attempts), item

@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/hex"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,7 +32,7 @@ var postgres = (&dialect{
 	table:    unnest,
 	glob:     like,
 	bulkRows: 1 << 20, bulkBytes: 16 << 20,
-	bulk: func(rows [][]any) fragment { return splice(`SELECT * FROM ?`, unnest(eventColumns(rows)...)) },
+	bulk: selectRows,
 	// A limit that the planner cannot see makes it choose the index scan, which stops early.
 	// With a constant it may collect and sort the whole backlog for each page.
 	inRanges: func(columns fragment, ranges position.Ranges, where fragment, limit int64) fragment {
@@ -94,19 +95,44 @@ func numbered(query string) string {
 	}
 }
 
-// unnest passes each column as an array in text form, which every driver can bind.
+var postgresTypes = [...]string{integerKind: "bigint", textKind: "text", bytesKind: "bytea", timeKind: "timestamptz"}
+
+// array passes a column as an array in text form, which every driver can bind.
+func array(c column) fragment { return splice(`?::`+postgresTypes[c.kind]+`[]`, arrayText(c.values)) }
+
 func unnest(columns ...column) fragment {
 	arrays := make([]fragment, len(columns))
 	names := make([]string, len(columns))
 	for i, c := range columns {
-		sqlType := [...]string{integerKind: "bigint", textKind: "text", bytesKind: "bytea", timeKind: "timestamptz"}[c.kind]
-		arrays[i], names[i] = splice(`?::`+sqlType+`[]`, arrayText(c.values)), c.name
+		arrays[i], names[i] = array(c), c.name
 	}
 	return splice(`unnest(?) AS v(`+strings.Join(names, ", ")+`)`, join(", ", arrays))
 }
 
+// selectRows unnests in the select list, where the rows are not stored first. A value that all rows share is passed once.
+func selectRows(rows [][]any) fragment {
+	var list []fragment
+	for i, c := range eventColumns(rows) {
+		_, isBytes := c.values[0].([]byte)
+		// The first column gives the number of rows.
+		if i == 0 || isBytes || slices.ContainsFunc(c.values, func(v any) bool { return v != c.values[0] }) {
+			list = append(list, splice(`unnest(?)`, array(c)))
+		} else {
+			list = append(list, splice(`?::`+postgresTypes[c.kind], c.values[0]))
+		}
+	}
+	return splice(`SELECT ?`, join(", ", list))
+}
+
+var elementEscaper = strings.NewReplacer(`"`, `\"`, `\`, `\\`)
+
 func arrayText(values []any) string {
-	out := []byte{'{'}
+	size := 2
+	for _, value := range values {
+		text, _ := value.(string)
+		size += len(text) + len(text)/8 + 8
+	}
+	out := append(make([]byte, 0, size), '{')
 	for i, value := range values {
 		if i > 0 {
 			out = append(out, ',')
@@ -115,14 +141,7 @@ func arrayText(values []any) string {
 		case int64:
 			out = strconv.AppendInt(out, v, 10)
 		case string:
-			out = append(out, '"')
-			for _, c := range []byte(v) {
-				if c == '"' || c == '\\' {
-					out = append(out, '\\')
-				}
-				out = append(out, c)
-			}
-			out = append(out, '"')
+			out = append(append(append(out, '"'), elementEscaper.Replace(v)...), '"')
 		case []byte:
 			out = append(hex.AppendEncode(append(out, `"\\x`...), v), '"')
 		default:

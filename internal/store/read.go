@@ -107,7 +107,7 @@ func (s *Store) pageStatement(request PageRequest, inline int64) db.Statement {
 	columns := splice(`seq, CASE WHEN ? THEN `+payloadSize+` ELSE -1 END, ?,
 		CASE WHEN ? > ? THEN ? ELSE 0 END, ?, ?`,
 		wanted, s.micros("created_at"), s.deliverAt, s.now, s.deliverAt, endedFloor,
-		selectContent(splice(`? AND `+payloadSize+` <= ?`, wanted, inline)))
+		selectContent(inline, wanted))
 	// Drivers cache a plan by its text, and one made for an empty table reads a full one from end to end.
 	return s.statement(fmt.Sprintf("/* up to 2^%d rows */ ?", bits.Len64(uint64(max(request.LogRows, 0)))),
 		s.inRanges(columns, ranges, raw("TRUE"), int64(request.Budget.Count)+1))

@@ -96,7 +96,8 @@ CREATE TABLE IF NOT EXISTS handoff_parked (
     payload_bytes longblob,
     PRIMARY KEY (turn, route),
     INDEX handoff_parked_lane (lane, turn),
-    INDEX handoff_parked_due (route, state, due_at)
+    INDEX handoff_parked_due (route, state, due_at, turn, lane, error_group, created_at),
+    INDEX handoff_parked_event (event_id(40))
 ) ENGINE = InnoDB;
 
 -- What has been done once. high and low are 128 bits of a hash of scope and key, so keys compare as bytes

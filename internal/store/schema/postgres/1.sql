@@ -89,6 +89,8 @@ CREATE INDEX handoff_parked_lane ON handoff_parked (lane, turn) WHERE lane IS NO
 
 CREATE INDEX handoff_parked_due ON handoff_parked (route, state, due_at) WHERE due_at IS NOT NULL;
 
+CREATE INDEX handoff_parked_event ON handoff_parked (event_id);
+
 -- What has been done once. high and low are 128 bits of a hash of scope and key, so keys compare as bytes
 -- and are not kept. result is the response to a request.
 -- event_keys has 8 bytes of hash for each key that the request enqueued under, and 8 for that key with its topic.

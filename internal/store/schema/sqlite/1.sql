@@ -92,7 +92,10 @@ CREATE TABLE handoff_parked (
 
 CREATE INDEX handoff_parked_lane ON handoff_parked (lane, turn) WHERE lane IS NOT NULL;
 
-CREATE INDEX handoff_parked_due ON handoff_parked (route, state, due_at) WHERE due_at IS NOT NULL;
+-- The last columns let status count without reading a row.
+CREATE INDEX handoff_parked_due ON handoff_parked (route, state, due_at, turn, lane, error_group, created_at);
+
+CREATE INDEX handoff_parked_event ON handoff_parked (event_id);
 
 -- What has been done once. high and low are 128 bits of a hash of scope and key, so keys compare as bytes
 -- and are not kept. result is the response to a request.
