@@ -6,12 +6,17 @@ BENCH_MODULES := bench/browser/node_modules/.package-lock.json
 .PHONY: test test-go test-web test-chaos chaos soak fuzz vuln lint lint-go lint-web bench bench-go bench-browser
 .NOTPARALLEL:
 
+# SQLite is translated C with its own locks, and ten times slower under the race detector.
+# The builds without the detector share their compiled packages with the test of installing, which has no cgo.
+test-go test-web test-chaos lint-go: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=modernc.org/...=-race=false
+test-web test-chaos lint-go: export CGO_ENABLED := 0
+
 test: test-go test-web test-chaos
 
 # The tests start and stop their own servers. Results are not cached, since Go cannot see a server change.
 test-go:
 	@scripts/install-tools gcc postgresql pgbouncer mariadb-server nats-server rabbitmq-server redis-server kcat
-	HANDOFF_TEST_STRICT=1 go test -race -count=1 -parallel=3 -timeout=15m ./...
+	HANDOFF_TEST_STRICT=1 go test -race -vet=off -count=1 -parallel=3 -timeout=15m ./...
 
 test-web: $(WEB_MODULES)
 	@scripts/install-tools chromium

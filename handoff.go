@@ -109,7 +109,7 @@ func (o *Outbox[Tx]) Enqueue(ctx context.Context, tx Tx, events ...Event) error 
 		}
 		event.OfferHeaders(&events[i], ambient) // After Dedupe, since they differ between honest repeats.
 	}
-	if lazy, ok := o.driver.(interface{ LazyConn(Tx) db.Conn }); ok {
+	if lazy, ok := o.driver.(db.LazyDriver[Tx]); ok {
 		conn = lazy.LazyConn(tx) // The insert can ride with the commit.
 	}
 	if err == nil {

@@ -73,7 +73,7 @@ type token string
 
 func (c *console) token() (token, error) {
 	text, err := c.TokenSource()
-	if err == nil && len(text) < MinTokenLength {
+	if text = strings.TrimSpace(text); err == nil && len(text) < MinTokenLength {
 		err = fmt.Errorf("it has fewer than %d characters", MinTokenLength)
 	}
 	if err != nil {

@@ -75,3 +75,10 @@ type Driver[T any] interface {
 	// Native lets the application work in a transaction that this driver's Begin returned.
 	Native(tx Tx) T
 }
+
+// A LazyDriver is a Driver that can save a round trip. Being one is optional.
+type LazyDriver[T any] interface {
+	Driver[T]
+	// LazyConn is Conn for statements without results. In a transaction that Begin returned, they may wait for its next use.
+	LazyConn(tx T) Conn
+}

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -15,7 +13,6 @@ import (
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/internal/event"
 	"github.com/handoff/handoff/internal/store"
-	"github.com/handoff/handoff/transport"
 )
 
 // Enqueued returns the committed events of the outbox, oldest first, whether or not they are delivered.
@@ -30,11 +27,15 @@ func EnqueuedIn[Tx any](t testing.TB, box *handoff.Outbox[Tx], tx Tx) []handoff.
 	return readLog(t, box, box.Driver().Conn(tx))
 }
 
-func readLog[Tx any](t testing.TB, box *handoff.Outbox[Tx], conn db.Conn) []handoff.Event {
+func readLog[Tx any](t testing.TB, box *handoff.Outbox[Tx], conn db.Conn, topics ...string) []handoff.Event {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), sinkPatience)
 	defer cancel()
-	events, err := store.New(box.Driver()).Events(ctx, conn)
+	filter, err := store.Filter(topics)
+	if err != nil {
+		t.Fatalf("handofftest: %v", err)
+	}
+	events, err := store.New(box.Driver()).Events(ctx, conn, filter)
 	if err != nil {
 		t.Fatalf("handofftest: reading the events: %v", err)
 	}
@@ -92,72 +93,4 @@ func jsonValue(valid []byte) (value any) {
 	decoder.UseNumber()
 	_ = decoder.Decode(&value)
 	return value
-}
-
-// A Courier stands in for the relay in a test. It delivers when it is told to, in order and on the test's goroutine,
-// and stores nothing: it knows only what it has delivered itself.
-type Courier struct {
-	t      testing.TB
-	read   func() []handoff.Event
-	sink   transport.Sink
-	topics []string
-	done   map[int64]bool
-	sends  int
-}
-
-// NewCourier returns a courier that takes the events of these topics, or of all, to sink.
-// For an inbox consumer the sink is transport.Func(consumer.Apply).
-func NewCourier[Tx any](t testing.TB, box *handoff.Outbox[Tx], sink transport.Sink, topics ...string) *Courier {
-	return &Courier{t: t, read: func() []handoff.Event { return Enqueued(t, box) }, sink: sink, topics: topics, done: map[int64]bool{}}
-}
-
-// Deliver delivers what is pending, and what that enqueues in turn, and returns it. Delayed events go at once.
-// It ends the test if the sink does not confirm an event.
-func (c *Courier) Deliver() (delivered []handoff.Event) {
-	c.t.Helper()
-	const mostRounds = 100
-	for range mostRounds {
-		before := len(delivered)
-		for _, e := range c.read() {
-			if !c.done[e.Seq] && (len(c.topics) == 0 || slices.Contains(c.topics, e.Topic)) {
-				c.send(e)
-				c.done[e.Seq], delivered = true, append(delivered, e)
-			}
-		}
-		if len(delivered) == before {
-			return delivered
-		}
-	}
-	c.t.Fatalf("handofftest: deliveries still enqueue events after %d rounds; give the courier only the topics that the sink takes", mostRounds)
-	return nil
-}
-
-// DeliverTwice is Deliver, and then delivers the same events again, as a relay does after a crash.
-func (c *Courier) DeliverTwice() []handoff.Event {
-	c.t.Helper()
-	delivered := c.Deliver()
-	for _, e := range delivered {
-		c.send(e)
-	}
-	return delivered
-}
-
-func (c *Courier) send(e handoff.Event) {
-	c.t.Helper()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.t.Context()), sinkPatience)
-	defer cancel()
-	c.sends++
-	outcome := make(chan error, 1)
-	// A new epoch each time, or a broker would drop the repeat before the consumer sees it.
-	c.sink.Send(ctx, transport.Batch{
-		Route: "handofftest", Epoch: strconv.Itoa(c.sends), Events: []*transport.Event{&e}, Report: func(_ int, err error) { outcome <- err },
-	})
-	select {
-	case err := <-outcome:
-		if err != nil {
-			c.t.Fatalf("handofftest: delivering %s: %v", summary(e), err)
-		}
-	default:
-		c.t.Fatalf("handofftest: delivering %s: the sink gave no outcome", summary(e))
-	}
 }

@@ -92,7 +92,7 @@ func TestCourierShowsWhetherAConsumerIsIdempotent(t *testing.T) {
 
 		handofftest.NewCourier(a, a.Box, transport.Func(func(ctx context.Context, _ handoff.Event) error {
 			return testapp.Effect(ctx, a.Pool, "naive")
-		}), "invoices").DeliverTwice()
+		}), "invoice*").DeliverTwice()
 		a.WantEffects("a1 a2 naive naive")
 
 		for phrase, sink := range map[string]transport.Func{

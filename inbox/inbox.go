@@ -137,12 +137,19 @@ func (c *Consumer) Run(ctx context.Context, receiver transport.Receiver) error {
 	config, route := c.config, c.config.Routes[0]
 	route.Parked, route.Trouble = r.parked, r.trouble
 	ctx, cancel := context.WithCancel(ctx)
-	var receiving sync.WaitGroup
-	defer receiving.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
 	defer cancel()
-	ready := func() { receiving.Go(func() { r.run(ctx) }) }
 	if receiver.Exclusive() {
-		route.WhileHeld, ready = r.run, nil
+		route.WhileHeld = r.run
+	}
+	ready := func() {
+		for _, chore := range delivery.Housekeeping(config.Store, store.DefaultRetention, config.Logger) {
+			running.Go(func() { chore.UnlessRelayed(config.Store).Repeat(ctx, config.Logger) })
+		}
+		if route.WhileHeld == nil {
+			running.Go(func() { r.run(ctx) })
+		}
 	}
 	config.Routes = []delivery.Route{route}
 	return delivery.Run(ctx, config, ready)

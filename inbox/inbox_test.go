@@ -16,6 +16,7 @@ import (
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/handofftest"
 	"github.com/handoff/handoff/inbox"
+	"github.com/handoff/handoff/internal/delivery"
 	"github.com/handoff/handoff/internal/store"
 	"github.com/handoff/handoff/internal/testapp"
 	"github.com/handoff/handoff/retry"
@@ -338,6 +339,20 @@ func TestConsumerDeletesExpiredClaims(t *testing.T) {
 		a.Must(newConsumer(a, record, inbox.Options{}).Apply(a.Context(), ev("b1")))
 		start(a, newSource(), record, inbox.Options{})
 		a.Until("the claim to expire", func() bool { return a.Count("handoff_claims") == 1 })
+	})
+}
+
+func TestConsumerKeepsHouseOnlyWhereNoRelayDoes(t *testing.T) {
+	testapp.OnEachDialect(t, func(a *testapp.App) {
+		a.Exec(`INSERT INTO handoff_parked (turn, due_at, seq, created_at, size, attempts, route, state, last_error, event_id, topic)
+			VALUES (1, 1, 0, 1, 0, 1, '(unrouted)', 'skipped', 'no', 'a1', 'orders')`)
+		start(a, newSource(), record, inbox.Options{})
+		a.Until("a sample, and the old skipped event to go", func() bool { return a.Count("handoff_parked") == 0 && a.Count("handoff_samples") > 0 })
+
+		a.Must(a.Store.Register(a.Context(), store.NewRoute{Definition: store.Definition{Name: "bus", Kind: store.LogRoute, Topics: "*"}}))
+		chore := delivery.Chore{Step: func(context.Context) (bool, error) { return false, errors.New("the chore ran beside a relay's") }}
+		_, err := chore.UnlessRelayed(a.Store).Step(a.Context())
+		a.Must(err)
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/handoff/handoff/internal/delivery"
 	"github.com/handoff/handoff/internal/event"
 	"github.com/handoff/handoff/internal/lanes"
 	"github.com/handoff/handoff/internal/store"
@@ -50,9 +51,6 @@ func (c *Consumer) admit(received transport.Message) *message {
 	return m
 }
 
-// maxRetryAfter bounds the delay that a handler may ask for.
-const maxRetryAfter = 24 * time.Hour
-
 // fail decides how a message is parked after its first attempt.
 func (c *Consumer) fail(m *message, err error) {
 	m.postpone()
@@ -62,11 +60,9 @@ func (c *Consumer) fail(m *message, err error) {
 	if outcome == retry.Outage {
 		return
 	}
-	if p.Attempts = 1; outcome == retry.Rejected || c.options.MaxAttempts == 1 {
-		p.State = lanes.Dead
-	} else {
-		p.Wait = max(c.options.Backoff.Delay(1), min(asked, maxRetryAfter))
-	}
+	policy := lanes.Policy{MaxAttempts: cmp.Or(c.options.MaxAttempts, delivery.DefaultMaxAttempts), Backoff: c.options.Backoff}
+	p.Attempts = 1
+	p.State, p.Wait = policy.AfterFailure(1, outcome, asked)
 }
 
 // postpone has the message parked with all its attempts, due as soon as it is the first of its key.

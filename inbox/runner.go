@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/handoff/handoff/internal/lanes"
+	"github.com/handoff/handoff/internal/pause"
 	"github.com/handoff/handoff/retry"
 	"github.com/handoff/handoff/transport"
 )
@@ -48,9 +49,7 @@ func (r *runner) run(ctx context.Context) {
 		if last == nil || *last != text {
 			r.options.Logger.Warn("receiving is interrupted; trying again", "from", r.receiver.Source(), "error", text)
 		}
-		select {
-		case <-time.After(sessionBackoff.Delay(failures)):
-		case <-ctx.Done():
+		if pause.For(ctx, sessionBackoff.Delay(failures)) != nil {
 			return
 		}
 	}

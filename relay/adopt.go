@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/pause"
 	"github.com/handoff/handoff/internal/store"
 )
 
@@ -50,10 +51,8 @@ type adopter struct {
 func adopt(ctx context.Context, s *store.Store, table Table, logger *slog.Logger) error {
 	a := adopter{store: s, table: store.Table(table), logger: logger.With("table", table.Name)}
 	for wait := time.Duration(0); ; {
-		select {
-		case <-ctx.Done():
+		if pause.For(ctx, wait) != nil {
 			return nil
-		case <-time.After(wait):
 		}
 		began := time.Now()
 		move, err := a.step(ctx)

@@ -188,7 +188,7 @@ func TestOpenTransactionDelaysOnlyItsOwnAdoptedRows(t *testing.T) {
 		locking.Rollback()
 		_, err := a.Move(r.Context())
 		r.must(err)
-		events, err := r.store.Events(r.Context(), r.Pool)
+		events, err := r.store.Events(r.Context(), r.Pool, "*")
 		if r.must(err); events[0].ID+events[1].ID+events[2].ID+events[3].ID != "b1c1a1a2" {
 			r.Errorf("the log starts with %v", events[:4])
 		}

@@ -265,16 +265,21 @@ func TestUnroutedEventIsKeptAsDeadAndCanBeRetried(t *testing.T) {
 		var mail, sink receiver
 		route := mail.route()
 		route.Name, route.Topics = "mail", []string{"mail"}
-		r.enqueue(ev("a1"), ev("a2"))
+		later := ev("c1")
+		later.DeliverAt = time.Now().Add(1000 * time.Hour).Truncate(time.Second)
+		r.enqueue(ev("a1"), ev("a2"), later)
 		r.fill(2, `'mail'`, `NULL`)
 		r.age(`TRUE`)
 		r.startWith(r.Pool, relay.Config{Routes: []relay.Route{route}, Retention: time.Second})
 		r.until("retention", func() bool { return r.number(`SELECT count(*) FROM handoff_events`) == 1 })
-		if dead := r.dead(store.Unrouted); len(dead) != 2 || string(dead[0].Payload) != "a1" {
+		if dead := r.dead(store.Unrouted); len(dead) != 3 || string(dead[0].Payload) != "a1" {
 			r.Fatalf("kept %+v", dead)
 		}
+		if n, err := r.store.RetryDead(r.Context(), store.Selection{Route: store.Unrouted}); n != 0 || err != nil {
+			r.Fatalf("%d events went back into the log without a route: %v", n, err)
+		}
 		route = sink.route()
-		route.Topics, route.From = []string{"orders"}, relay.Now
+		route.Topics, route.From = []string{"orders"}, relay.Beginning
 		r.start(route)
 		r.until("the new route", func() bool { return r.route("default").Owner != "" })
 		_, err := r.store.SkipDead(r.Context(), store.Selection{Route: store.Unrouted, IDs: []string{"a1"}})
@@ -282,6 +287,9 @@ func TestUnroutedEventIsKeptAsDeadAndCanBeRetried(t *testing.T) {
 		_, err = r.store.RetryDead(r.Context(), store.Selection{Route: store.Unrouted})
 		r.must(err)
 		r.expect(&sink, "a2")
-		r.until("the skipped event to expire", func() bool { return r.number(`SELECT count(*) FROM handoff_parked`) == 0 })
+		r.until("the skipped event to expire, and the delayed one to wait", func() bool {
+			return r.number(`SELECT count(*) FROM handoff_parked WHERE state <> 'delayed'`) == 0 &&
+				int64(r.number(`SELECT coalesce(max(due_at), 0) FROM handoff_parked`)) == later.DeliverAt.UnixMicro()
+		})
 	})
 }

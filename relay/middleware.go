@@ -21,9 +21,6 @@ type wrapped struct {
 
 func (w wrapped) Send(ctx context.Context, batch transport.Batch) { w.send(ctx, batch) }
 
-// Unwrap returns the route's own sink, which may have more methods.
-func (w wrapped) Unwrap() transport.Sink { return w.Sink }
-
 func wrap(sink transport.Sink, route string, middleware []Middleware) transport.Sink {
 	if sink == nil || len(middleware) == 0 {
 		return sink

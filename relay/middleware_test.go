@@ -8,7 +8,7 @@ import (
 	"github.com/handoff/handoff/transport"
 )
 
-func TestMiddlewareRunsInOrderAndLeavesTheSinkReachable(t *testing.T) {
+func TestMiddlewareRunsInOrderAndKeepsTheLimits(t *testing.T) {
 	var steps []string
 	noting := func(name string) Middleware {
 		return func(route string, next SendFunc) SendFunc {
@@ -23,8 +23,8 @@ func TestMiddlewareRunsInOrderAndLeavesTheSinkReachable(t *testing.T) {
 	if got := strings.Join(steps, ", "); got != "outer bus, inner bus, sent" {
 		t.Errorf("got %q", got)
 	}
-	if sink.(interface{ Unwrap() transport.Sink }).Unwrap() != transport.Discard || sink.Limits() != transport.Discard.Limits() {
-		t.Error("the wrapper hides the sink")
+	if sink.Limits() != transport.Discard.Limits() {
+		t.Error("the wrapper hides the sink's limits")
 	}
 	if wrap(transport.Discard, "bus", nil) != transport.Discard || wrap(nil, "bus", []Middleware{noting("unused")}) != nil {
 		t.Error("a sink without middleware, or a missing one, was wrapped")

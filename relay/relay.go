@@ -20,6 +20,9 @@ import (
 	"github.com/handoff/handoff/transport"
 )
 
+// Forever is the retention that keeps every event.
+const Forever = delivery.Forever
+
 // A Config is a relay's routes and settings. Zero values are the defaults.
 type Config struct {
 	Routes []Route
@@ -114,7 +117,9 @@ func Run(ctx context.Context, pool db.Pool, config Config) error {
 				cancel()
 			})
 		}
-		keepHouse(ctx, &chores, routes.Store, cmp.Or(config.Retention, defaultRetention), routes.Logger)
+		for _, chore := range delivery.Housekeeping(routes.Store, cmp.Or(config.Retention, store.DefaultRetention), routes.Logger) {
+			chores.Go(func() { chore.Repeat(ctx, routes.Logger) })
+		}
 		if config.Ready != nil {
 			config.Ready()
 		}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/handoff/handoff/internal/pause"
 )
 
 // ErrExhausted is matched, with [errors.Is], when [Do] gave up on an error that more attempts might have overcome.
@@ -56,11 +58,7 @@ func Do(ctx context.Context, policy Policy, attempt func(ctx context.Context) er
 		if policy.OnRetry != nil {
 			policy.OnRetry(n, err, delay)
 		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
+		if pause.For(ctx, delay) != nil {
 			return interrupted(ctx, err)
 		}
 	}

@@ -71,6 +71,7 @@ type draft struct {
 	record
 	body        []byte
 	credentials map[string]Credential
+	login       string // from the request's URL
 	replace     bool
 }
 
@@ -195,11 +196,22 @@ func (d *draft) address(role, raw string, lookUp func(name string) (string, erro
 	}
 	if u.User != nil {
 		password, _ := u.User.Password()
-		d.credentials["Authorization"] = fixed("Basic " + base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password)))
+		login := "Basic " + base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password))
+		switch _, given := d.credentials["Authorization"]; {
+		case role == "url" && given:
+			return "", errors.New("has a user and password, and there is an Authorization header too; keep one")
+		case role == "url":
+			d.login, d.credentials["Authorization"] = login, fixed(login)
+		case login != d.login || u.Scheme+"://"+strings.ToLower(u.Host) != origin(d.Request.URL):
+			return "", errors.New("has a user and password of its own; only the request's URL takes them, and they go only to its server")
+		}
 	}
 	rest := secretQuery.ReplaceAllStringFunc(parts[2], func(parameter string) string {
 		name, value, _ := strings.Cut(parameter, "=")
 		stand := "{" + role + "." + name[1:] + "}"
+		for n := 2; d.credentials[stand].Value != nil; n++ {
+			stand = fmt.Sprintf("{%s.%s.%d}", role, name[1:], n)
+		}
 		if plain, failure := url.QueryUnescape(value); failure == nil {
 			value = plain
 		}

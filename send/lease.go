@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/handoff/handoff/internal/pause"
 	"github.com/handoff/handoff/internal/store"
 )
 
@@ -41,7 +42,7 @@ func (s *Sender) withLease(ctx context.Context, row *store.Send, work func(conte
 	defer stop()
 	renewing.Go(func() {
 		// After any other error the next turn may succeed, and held tells the truth meanwhile.
-		for pause(ctx, l.ttl/4) && !errors.Is(l.renew(ctx), store.ErrLeaseLost) { //nolint:revive // The condition is the work.
+		for pause.For(ctx, l.ttl/4) == nil && !errors.Is(l.renew(ctx), store.ErrLeaseLost) { //nolint:revive // The condition is the work.
 		}
 		stop()
 	})
@@ -76,15 +77,6 @@ func (l *lease) save(ctx context.Context, r record, release bool) error {
 func (l *lease) replace(ctx context.Context, r record, d *draft) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	l.row.Body, l.row.Fingerprint = d.body, d.row().Fingerprint
+	l.row.Body = d.body
 	return l.store.ReplaceSend(ctx, r.into(l.row))
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -122,7 +122,7 @@ func (r record) into(row *store.Send) *store.Send {
 }
 
 func (d *draft) row() *store.Send {
-	return d.into(&store.Send{ID: store.SendClaim(d.Key), Body: d.body, Fingerprint: store.Fingerprint(d.body, d.Request.head())})
+	return d.into(&store.Send{ID: store.SendClaim(d.Key), Body: d.body})
 }
 
 // idempotencyKey is new after a replacement, since a server may have stored its refusal under the old one.

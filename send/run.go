@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/handoff/handoff/internal/pause"
 	"github.com/handoff/handoff/retry"
 )
 
@@ -66,7 +67,7 @@ func (r *run) save(ctx context.Context) error {
 func (r *run) deliver(ctx context.Context) {
 	r.doubtSince = time.Now()
 	policy := r.options.Policy
-	if wait := time.Until(r.NotBefore); wait > policy.MaxRetryAfter || !pause(ctx, wait) {
+	if wait := time.Until(r.NotBefore); wait > policy.MaxRetryAfter || pause.For(ctx, wait) != nil {
 		return
 	}
 	// Each request has the timeout, and an attempt may also wait out the lag.
@@ -222,7 +223,7 @@ func poll(ctx context.Context, deadline time.Time, read func() (done bool, err e
 		if done || final || asked > max(time.Until(deadline), 0) {
 			return err
 		}
-		if !pause(ctx, min(max(backoff.Delay(n), asked), time.Until(deadline))) {
+		if pause.For(ctx, min(max(backoff.Delay(n), asked), time.Until(deadline))) != nil {
 			return ctx.Err()
 		}
 	}

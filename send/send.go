@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/handoff/handoff/db"
+	"github.com/handoff/handoff/internal/pause"
 	"github.com/handoff/handoff/internal/store"
 	"github.com/handoff/handoff/retry"
 )
@@ -126,7 +127,7 @@ func (s *Sender) pursue(ctx context.Context, key string, d *draft, credentials m
 				return r.Result, cmp.Or(err, ctx.Err())
 			}
 		}
-		if waited = true; !pause(ctx, backoff.Delay(turn)) {
+		if waited = true; pause.For(ctx, backoff.Delay(turn)) != nil {
 			return stored, ctx.Err()
 		}
 	}

@@ -3,6 +3,7 @@ package send
 import (
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -77,5 +78,20 @@ func TestNoByteLeavesAfterTheLeaseRanOut(t *testing.T) {
 		if (err == nil) != (age == 0) || arrived.Load() != 1 {
 			t.Errorf("with a lease %v old: %v, and %d requests so far", age, err, arrived.Load())
 		}
+	}
+}
+
+func TestRepeatedSecretParameterKeepsEachValue(t *testing.T) {
+	d, err := Job{URL: "http://localhost/?tag_key=a&tag_key=b", Key: "k"}.draft()
+	if err != nil {
+		t.Fatal(err)
+	}
+	sent := d.Request.URL
+	for name, credential := range d.credentials {
+		value, _ := credential.Value(t.Context())
+		sent = strings.ReplaceAll(sent, name, value)
+	}
+	if !strings.HasSuffix(sent, "?tag_key=a&tag_key=b") || strings.Contains(d.Request.URL, "=a") {
+		t.Errorf("%s is sent as %s", d.Request.URL, sent)
 	}
 }

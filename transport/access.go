@@ -1,14 +1,13 @@
 package transport
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
+
+	"github.com/handoff/handoff/internal/smallfile"
 )
 
 // Access is how a sink or receiver identifies itself and its peer. The zero value goes by the URL alone.
@@ -31,27 +30,13 @@ func SecretText(value string) Secret { return func() (string, error) { return va
 // An empty file is an error.
 func SecretFile(path string) Secret {
 	return func() (string, error) {
-		data, err := readCredential(path)
+		data, err := smallfile.Read(path)
 		value := strings.TrimSpace(string(data))
 		if err == nil && value == "" {
 			err = fmt.Errorf("%s is empty", path)
 		}
 		return value, err
 	}
-}
-
-func readCredential(path string) ([]byte, error) {
-	const limit = 1 << 20
-	file, err := os.Open(path) //nolint:gosec // The operator names it.
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, limit+1))
-	if len(data) > limit {
-		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
-	}
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
 // TLSFiles are the paths of PEM files. With the zero value the system's certificate authorities are trusted.
@@ -68,7 +53,7 @@ type TLSFiles struct {
 func (f TLSFiles) Config() (*tls.Config, error) {
 	config := &tls.Config{ServerName: f.ServerName}
 	if f.CA != "" {
-		authorities, err := readCredential(f.CA)
+		authorities, err := smallfile.Read(f.CA)
 		if err != nil {
 			return nil, fmt.Errorf("tls: %w", err)
 		}
@@ -89,8 +74,8 @@ func (f TLSFiles) Config() (*tls.Config, error) {
 }
 
 func (f TLSFiles) clientCertificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-	cert, certErr := readCredential(f.Cert)
-	key, keyErr := readCredential(f.Key)
+	cert, certErr := smallfile.Read(f.Cert)
+	key, keyErr := smallfile.Read(f.Key)
 	if err := errors.Join(certErr, keyErr); err != nil {
 		return nil, fmt.Errorf("tls: %w", err)
 	}

@@ -3,16 +3,15 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/handoff/handoff/internal/admin"
 	"github.com/handoff/handoff/internal/event"
+	"github.com/handoff/handoff/internal/pause"
 	"github.com/handoff/handoff/internal/store"
 	"github.com/handoff/handoff/relay"
-	"github.com/handoff/handoff/transport"
 )
 
 // A tableConfig is an entry of adopt in handoff.yaml, and the arguments of the command.
@@ -37,28 +36,6 @@ func (t tableConfig) table() relay.Table {
 		Payload: string(t.Payload), Headers: string(t.Headers), Order: string(t.Order), Marker: string(t.Marker),
 		Pending: t.Pending.strings(), Done: string(t.Done), Trigger: t.Trigger,
 	}
-}
-
-// withPreset fills in what the route's preset sets and the route does not.
-func (r routeConfig) withPreset() (routeConfig, error) {
-	if r.Preset == "" {
-		return r, nil
-	}
-	if !strings.EqualFold(string(r.Preset), "debezium") {
-		return r, errors.New("the only preset is debezium")
-	}
-	if kind := kindOf(r); kind == toWebhook || kind == toNothing {
-		return r, fmt.Errorf("preset is for brokers, not for %s; remove it", kind)
-	}
-	preset, headers := transport.Debezium(), map[string]secret{}
-	for name, value := range preset.Headers {
-		headers[name] = literally(value)
-	}
-	for name, value := range r.Headers {
-		headers[name] = value
-	}
-	r.Target, r.Headers = cmp.Or(r.Target, expanded(preset.Target)), headers
-	return r, nil
 }
 
 type adoptCommand struct {
@@ -130,7 +107,7 @@ func (c *adoptCommand) move(ctx context.Context, in invocation, a *store.Adoptio
 	var moved int64
 	for move := (store.Move{More: true}); moved < pending && (move.More || move.Busy); moved += move.Moved {
 		if move.Busy {
-			time.Sleep(50 * time.Millisecond)
+			_ = pause.For(ctx, 50*time.Millisecond) // The move tells of its end.
 		}
 		if move, err = a.Move(ctx); err != nil {
 			return fmt.Errorf("after %d rows: %w", moved, err)

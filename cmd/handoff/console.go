@@ -56,7 +56,8 @@ func mountConsole(mux *http.ServeMux, pool db.Pool, options console.Options) {
 
 type consoleCommand struct {
 	databaseFlag
-	Listen string `default:"127.0.0.1:8421" placeholder:"ADDR" help:"Where to serve (default ${default})."`
+	Listen    string    `default:"127.0.0.1:8421" placeholder:"ADDR" help:"Where to serve (default ${default})."`
+	Retention retention `placeholder:"7d" help:"The relay's retention, for the doctor's page."`
 	consoleFlags
 }
 
@@ -75,7 +76,7 @@ func (c *consoleCommand) Run(in invocation) error {
 	}
 	defer func() { _ = listener.Close() }()
 	logger := slog.New(slog.NewTextHandler(in.log, nil))
-	options, err := consoleOptions(c.over(config{}), listener, logger)
+	options, err := consoleOptions(c.over(config{Retention: c.Retention}), listener, logger)
 	if err != nil {
 		return err
 	}

@@ -23,13 +23,14 @@ type deadCommands struct {
 	Skip   deadSkipCommand   `cmd:"" help:"Give up dead events for good, which lets the later events of their keys go."`
 }
 
+// Its variables have names of their own: the relay's HANDOFF_ROUTE must not hide the dead events of other routes.
 type deadFilter struct {
 	databaseFlag
 	jsonFlag
-	Route string `placeholder:"NAME" help:"Only events of this route or consumer."`
-	Topic string `help:"Only events of this topic."`
-	Key   string `help:"Only events of this key."`
-	Group string `placeholder:"ID" help:"Only events of this group, from \"handoff dead groups\"."`
+	Route string `env:"HANDOFF_DEAD_ROUTE" placeholder:"NAME" help:"Only events of this route or consumer."`
+	Topic string `env:"HANDOFF_DEAD_TOPIC" help:"Only events of this topic."`
+	Key   string `env:"HANDOFF_DEAD_KEY" help:"Only events of this key."`
+	Group string `env:"HANDOFF_DEAD_GROUP" placeholder:"ID" help:"Only events of this group, from \"handoff dead groups\"."`
 }
 
 func (f deadFilter) selection(ids ...string) store.Selection {
@@ -92,7 +93,7 @@ func (c *deadGroupsCommand) Run(in invocation) error {
 type deadKeysCommand struct {
 	databaseFlag
 	jsonFlag
-	Route string `placeholder:"NAME" help:"Only keys of this route or consumer."`
+	Route string `env:"HANDOFF_DEAD_ROUTE" placeholder:"NAME" help:"Only keys of this route or consumer."`
 	Limit uint8  `default:"50" help:"List at most this many."`
 }
 
@@ -157,7 +158,7 @@ func printDead(in invocation, d admin.Dead) {
 type deadDecision struct {
 	deadFilter
 	IDs    []string `arg:"" name:"id" optional:"" sep:"none" help:"The events' ids."`
-	All    bool     `help:"All dead events that pass the filters."`
+	All    bool     `env:"HANDOFF_DEAD_ALL" help:"All dead events that pass the filters."`
 	DryRun bool     `help:"Only say what this would do."`
 }
 

@@ -23,9 +23,9 @@ type doctorCommand struct {
 	Topics []string `sep:"none" placeholder:"GLOB" group:"Routes" help:"The route's topics, once for each --to. The default is all."`
 	Preset string   `placeholder:"NAME" group:"Routes" help:"The relay's preset."`
 
-	Retention duration `placeholder:"7d" group:"Settings" help:"The relay's retention."`
-	Patience  duration `placeholder:"5m" group:"Settings" help:"How long a transaction may stay open, and events may wait without a relay."`
-	Writer    bool     `group:"Settings" help:"Check only what an application that enqueues needs. Give its account with --db."`
+	Retention retention `placeholder:"7d" group:"Settings" help:"The relay's retention."`
+	Patience  duration  `placeholder:"5m" group:"Settings" help:"How long a transaction may stay open, and events may wait without a relay."`
+	Writer    bool      `group:"Settings" help:"Check only what an application that enqueues needs. Give its account with --db."`
 }
 
 func (*doctorCommand) Help() string {
@@ -62,7 +62,7 @@ func (c *doctorCommand) Run(in invocation) error {
 		}
 	}()
 	for _, r := range cfg.Routes {
-		d := admin.Destination{Route: string(cmp.Or(r.Name, "default"))}
+		d := admin.Destination{Route: string(r.Name)}
 		if d.Topics, err = store.Filter(r.Topics.strings()); err == nil {
 			d.Sink, err = openSink(r)
 		}
@@ -138,7 +138,7 @@ func printStorage(out io.Writer, storage admin.Storage) {
 			admin.Bytes(storage.FileBytes), admin.Bytes(storage.FreeBytes), admin.Bytes(storage.WALBytes))
 	}
 	if storage.OldestSeconds > 0 {
-		fmt.Fprintf(out, "The oldest event is %s old.\n", admin.Age(time.Duration(storage.OldestSeconds*float64(time.Second))))
+		fmt.Fprintf(out, "The oldest event is %s old.\n", admin.Age(admin.Seconds(storage.OldestSeconds)))
 	}
 	for _, h := range storage.Holds {
 		if h.Route != "" {

@@ -130,8 +130,7 @@ func TestDoctorSaysWhatHoldsRetention(t *testing.T) {
 		o.sql(`INSERT INTO handoff_claims (high, low, fingerprint, created_at, expires_at) VALUES (1, 1, 1, 1, 1)`)
 		o.finds(transport.Warning, "claims that expired")
 
-		storage, err := admin.ReadStorage(t.Context(), s)
-		testenv.Require(t, err)
+		storage := admin.Doctor(t.Context(), s, admin.DoctorOptions{}).Storage
 		var kinds []string
 		for _, h := range storage.Holds {
 			kinds = append(kinds, h.Kind)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"reflect"
 	"strings"
 	"syscall"
 
@@ -41,6 +42,11 @@ type invocation struct {
 	out, log io.Writer
 }
 
+// An exitError ends the program with its code, after the command has said why.
+type exitError int
+
+func (e exitError) Error() string { return fmt.Sprint("exit code ", int(e)) }
+
 // The exit codes.
 const (
 	exitFailure = 1
@@ -73,6 +79,9 @@ func run(in invocation, args []string) int {
 		return 0
 	}
 	if err == nil {
+		err = refuseEmpty(command)
+	}
+	if err == nil {
 		err = command.Run(in)
 	}
 	if err == nil {
@@ -82,10 +91,22 @@ func run(in invocation, args []string) int {
 		return int(code)
 	}
 	line := "handoff: " + printable(strings.Join(strings.Fields(err.Error()), " "))
-	if _, isUsage := errors.AsType[*kong.ParseError](err); isUsage {
+	if _, isUsage := errors.AsType[*kong.ParseError](err); isUsage || errors.Is(err, errEmpty) {
 		fmt.Fprintln(in.log, line+" (see --help)")
 		return exitUsage
 	}
 	fmt.Fprintln(in.log, line)
 	return exitFailure
+}
+
+var errEmpty = errors.New("is empty; give it a value, or leave it out")
+
+// refuseEmpty catches a shell variable that is not set. As a filter it would select everything.
+func refuseEmpty(command *kong.Context) error {
+	for _, step := range command.Path {
+		if f := step.Flag; f != nil && f.Target.Kind() == reflect.String && f.Target.IsZero() && f.Name != "data" {
+			return fmt.Errorf("--%s %w", f.Name, errEmpty)
+		}
+	}
+	return nil
 }

@@ -244,6 +244,9 @@ func TestBadInputGivesOneClearLineWithoutSecrets(t *testing.T) {
 		"with its unit":               {"relay", "--to", "discard:", "--retention", "7"},
 		"unknown dialect":             {"migrate", "--print", "--dialect", "oracle"},
 		"no schema version 7":         {"migrate", "--print", "--dialect", "sqlite", "--from", "7"},
+		"--key is empty":              {"dead", "skip", "--all", "--key", ""},
+		"--topic is empty":            {"erase", "--key", "a", "--topic="},
+		"such as 500ms":               {"relay", "--to", "discard:", "--lease", "forever"},
 		"did you mean":                {"staus"},
 	} {
 		o.refused(want, args...)
@@ -266,6 +269,7 @@ func TestConfigurationFile(t *testing.T) {
 		"line 1: the variable UNSET_X is not": "db: ${UNSET_X}\n",
 		"line 2: expected a duration":         "\nretention: 7\n",
 		"line 2: mapping key":                 "db: a\nDB: b\n",
+		"line 1: read_only must be true or":   "read_only: hunter2\n",
 		"has no routes":                       "db: a\n",
 		`route 1 has no "to"`:                 "routes:\n- name: a\n",
 		"second document":                     "routes: []\n---\ndb: a\n",
@@ -275,9 +279,10 @@ func TestConfigurationFile(t *testing.T) {
 	}
 
 	t.Setenv("HOOK_URL", h.URL)
+	t.Setenv("LOOK_ONLY", "Yes")
 	secret := write("\ufeffwhsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw\r\n")
 	o.insert("a1", "orders", "a", "fine")
 	o.insert("n1", "noise", "a", "fine")
-	o.relay("--config", write("\ufeffRetention: 1.5d\r\nROUTES:\r\n  - To: ${HOOK_URL}/in\r\n    topics: orders\r\n    from: Beginning\r\n    secret: ${file:"+secret+"}\r\n"))
+	o.relay("--config", write("\ufeffRetention: 1.5d\r\nread_only: ${LOOK_ONLY}\r\nROUTES:\r\n  - To: ${HOOK_URL}/in\r\n    topics: orders\r\n    from: Beginning\r\n    secret: ${file:"+secret+"}\r\n"))
 	h.expect(t, "a1")
 }

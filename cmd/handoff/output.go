@@ -4,9 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -20,11 +22,24 @@ func (f jsonFlag) print(out io.Writer, value any, text func()) error {
 		text()
 		return nil
 	}
-	encoder := json.NewEncoder(out)
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := io.WriteString(out, steering.ReplaceAllStringFunc(encoded.String(), func(character string) (escaped string) {
+		for _, unit := range utf16.Encode([]rune(character)) {
+			escaped += fmt.Sprintf(`\u%04x`, unit)
+		}
+		return escaped
+	}))
+	return err
 }
+
+// steering matches what JSON leaves as it is, and a terminal would act on.
+var steering = regexp.MustCompile(`[\x7f-\x9f\p{Cf}]`)
 
 // say is print for a result of one sentence.
 func (f jsonFlag) say(out io.Writer, value any, format string, args ...any) error {
@@ -59,4 +74,10 @@ func table(out io.Writer, rows [][]any) {
 		fmt.Fprintln(w, strings.Join(cells, "\t"))
 	}
 	_ = w.Flush() // Nobody is left to tell.
+}
+
+func printLines(out io.Writer, lines ...string) {
+	for _, line := range lines {
+		fmt.Fprintln(out, printable(line))
+	}
 }

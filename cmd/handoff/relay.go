@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/handoff/handoff/relay"
@@ -22,16 +23,16 @@ type relayCommand struct {
 	Preset string   `placeholder:"NAME" group:"Routes" help:"debezium gives the topic outbox.event.TOPIC and the header id."`
 	Secret []string `placeholder:"whsec_…" group:"Routes" help:"Sign webhooks with this Standard Webhooks secret. Prefer the variable, which other users cannot see."`
 
-	Adopt       []string `sep:"none" placeholder:"TABLE" group:"Settings" help:"Keep moving the pending rows of your own outbox table to the log. Other columns than the usual need --config."`
-	Source      string   `placeholder:"poll" group:"Settings" help:"How the relay learns of new events: poll, or cdc for the database's change log."`
-	CDCDB       string   `name:"cdc-db" placeholder:"URL" group:"Settings" help:"With --source cdc: the URL for the replication connection, if --db leads through a pooler."`
-	MaxAttempts int      `placeholder:"25" group:"Settings" help:"Failures after which an event is dead."`
-	Timeout     duration `placeholder:"30s" group:"Settings" help:"The longest that one send may take."`
-	Retention   duration `placeholder:"7d" group:"Settings" help:"How long delivered events stay in the log, or forever."`
-	MaxPayload  size     `placeholder:"1MiB" group:"Settings" help:"The largest payload that is sent."`
-	Lease       duration `placeholder:"6s" group:"Settings" help:"How long a route stays with a relay that has gone silent."`
-	StopTimeout duration `placeholder:"10s" group:"Settings" help:"How long a stop waits for the sends in flight."`
-	Listen      string   `placeholder:"ADDR" group:"Settings" help:"Serve the console, /metrics, /healthz and /readyz here, such as 127.0.0.1:8421."`
+	Adopt       []string  `sep:"none" placeholder:"TABLE" group:"Settings" help:"Keep moving the pending rows of your own outbox table to the log. Other columns than the usual need --config."`
+	Source      string    `placeholder:"poll" group:"Settings" help:"How the relay learns of new events: poll, or cdc for the database's change log."`
+	CDCDB       string    `name:"cdc-db" placeholder:"URL" group:"Settings" help:"With --source cdc: the URL for the replication connection, if --db leads through a pooler."`
+	MaxAttempts int       `placeholder:"25" group:"Settings" help:"Failures after which an event is dead."`
+	Timeout     duration  `placeholder:"30s" group:"Settings" help:"The longest that one send may take."`
+	Retention   retention `placeholder:"7d" group:"Settings" help:"How long delivered events stay in the log, or forever."`
+	MaxPayload  size      `placeholder:"1MiB" group:"Settings" help:"The largest payload that is sent."`
+	Lease       duration  `placeholder:"6s" group:"Settings" help:"How long a route stays with a relay that has gone silent."`
+	StopTimeout duration  `placeholder:"10s" group:"Settings" help:"How long a stop waits for the sends in flight."`
+	Listen      string    `placeholder:"ADDR" group:"Settings" help:"Serve the console, /metrics, /healthz and /readyz here, such as 127.0.0.1:8421."`
 	consoleFlags
 
 	JSON     bool       `group:"Logs" help:"Log in JSON."`
@@ -88,9 +89,12 @@ func (c *relayCommand) settings() (cfg config, err error) {
 	}
 	for i := range cfg.Routes {
 		r := &cfg.Routes[i]
-		r.Preset = cmp.Or(r.Preset, expanded(c.Preset))
+		r.Name = cmp.Or(r.Name, "default")
+		if isBroker(*r) || !slices.ContainsFunc(cfg.Routes, isBroker) { // With no broker at all, the flag is a mistake.
+			r.Preset = cmp.Or(r.Preset, expanded(c.Preset))
+		}
 		if *r, err = r.withPreset(); err != nil {
-			return cfg, fmt.Errorf("route %q: %w", cmp.Or(r.Name, "default"), err)
+			return cfg, fmt.Errorf("route %q: %w", r.Name, err)
 		}
 		r.From, r.MaxAttempts, r.Timeout = cmp.Or(r.From, expanded(c.From)), cmp.Or(r.MaxAttempts, c.MaxAttempts), cmp.Or(r.Timeout, c.Timeout)
 	}
@@ -101,7 +105,7 @@ func (c *relayCommand) settings() (cfg config, err error) {
 		cfg.dbAsWritten = ""
 	}
 	cfg.DB, cfg.Retention, cfg.MaxPayload = cmp.Or(expanded(c.DB), cfg.DB), cmp.Or(c.Retention, cfg.Retention), cmp.Or(c.MaxPayload, cfg.MaxPayload)
-	cfg.Source, cfg.CDCDB = cmp.Or(expanded(c.Source), cfg.Source), cmp.Or(expanded(c.CDCDB), cfg.CDCDB)
+	cfg.Source, cfg.CDCDB = cmp.Or(expanded(c.Source), cfg.Source), cmp.Or(literally(c.CDCDB), cfg.CDCDB)
 	cfg.Lease, cfg.StopTimeout = cmp.Or(c.Lease, cfg.Lease), cmp.Or(c.StopTimeout, cfg.StopTimeout)
 	cfg.Listen = cmp.Or(expanded(c.Listen), cfg.Listen)
 	return c.over(cfg), nil
@@ -129,7 +133,7 @@ func (c *relayCommand) Run(in invocation) error {
 	for _, r := range cfg.Routes {
 		sink, err := openSink(r)
 		if err != nil {
-			return fmt.Errorf("route %q: %w", cmp.Or(r.Name, "default"), err)
+			return fmt.Errorf("route %q: %w", r.Name, err)
 		}
 		defer closeSink(sink)
 		config.Routes = append(config.Routes, relay.Route{

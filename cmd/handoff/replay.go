@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/handoff/handoff/internal/admin"
 	"github.com/handoff/handoff/internal/store"
@@ -92,10 +91,4 @@ func (c *replayCommand) follow(in invocation, s *store.Store, name string, plan 
 
 func replayHints(name string) string {
 	return fmt.Sprintf(`follow it with "handoff replay --follow %s", or cancel it with "handoff route delete %[1]s"`, name)
-}
-
-func printLines(out io.Writer, lines ...string) {
-	for _, line := range lines {
-		fmt.Fprintln(out, printable(line))
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/handoff/handoff/internal/admin"
+	"github.com/handoff/handoff/internal/pause"
 	"github.com/handoff/handoff/internal/store"
 )
 
@@ -35,10 +36,8 @@ func watchReplay(in invocation, s *store.Store, name string) (last admin.ReplayP
 			return last, nil
 		}
 		m.show(last)
-		select {
-		case <-time.After(watchEvery):
-		case <-in.Done():
-			return last, in.Err()
+		if err := pause.For(in, watchEvery); err != nil {
+			return last, err
 		}
 	}
 }

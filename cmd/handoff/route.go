@@ -72,7 +72,7 @@ type routeMoveCommand struct {
 	routeChange
 	To    string `env:"HANDOFF_MOVE_TO" placeholder:"URL" help:"The new destination, which gets the backlog. Then start the relay with it."`
 	From  string `env:"HANDOFF_MOVE_FROM" placeholder:"WHEN" help:"The new position: beginning, now, or a time such as 2030-01-31T18:00:00Z."`
-	Force bool   `help:"Move the position even past undelivered events, which are then never sent."`
+	Force bool   `env:"HANDOFF_MOVE_FORCE" help:"Move the position even past undelivered events, which are then never sent."`
 }
 
 func (c *routeMoveCommand) Validate() error {
@@ -103,7 +103,7 @@ func (c *routeMoveCommand) Run(in invocation) error {
 
 type routeDeleteCommand struct {
 	routeChange
-	Force bool `help:"Delete it even with undelivered events, which are then never sent."`
+	Force bool `env:"HANDOFF_DELETE_FORCE" help:"Delete it even with undelivered events, which are then never sent."`
 }
 
 func (c *routeDeleteCommand) Run(in invocation) error {

@@ -20,11 +20,6 @@ import (
 	"github.com/handoff/handoff/transport"
 )
 
-// An exitError ends the program with its code, after the command has said why.
-type exitError int
-
-func (e exitError) Error() string { return fmt.Sprint("exit code ", int(e)) }
-
 // The exit codes of send.
 //
 //nolint:errname // They are named like the other exit codes.

@@ -13,6 +13,7 @@ import (
 	"time"
 	_ "time/tzdata" // A bare machine has no zones.
 
+	"github.com/handoff/handoff/internal/smallfile"
 	"github.com/handoff/handoff/send"
 )
 
@@ -46,7 +47,7 @@ type sendSettings struct {
 
 // fillFrom takes from a job file what no flag has set. Its paths start at its own folder, as cron's may be any.
 func (s *sendSettings) fillFrom(path string) error {
-	data, err := readSmallFile(path)
+	data, err := smallfile.Read(path)
 	if err != nil {
 		return fmt.Errorf("job: %w", err)
 	}

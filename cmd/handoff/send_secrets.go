@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/handoff/handoff/internal/smallfile"
 	"github.com/handoff/handoff/send"
 )
 
@@ -54,11 +55,11 @@ func credentialOf(text string) send.Credential {
 // readReferences reads a stored source. It runs no command.
 func readReferences(_ context.Context, source string) (string, error) { return expand(source) }
 
-// A shortOutput takes at most maxFile bytes.
+// A shortOutput takes at most smallfile.Limit bytes.
 type shortOutput struct{ text []byte }
 
 func (o *shortOutput) Write(data []byte) (int, error) {
-	if len(o.text)+len(data) > maxFile {
+	if len(o.text)+len(data) > smallfile.Limit {
 		return 0, errors.New("it printed more than 1 MiB")
 	}
 	o.text = append(o.text, data...)

@@ -217,6 +217,7 @@ func TestSendRefusesBadInputAndChangesNothing(t *testing.T) {
 		"no-break":           {"-H", "Authorization: Bearer\u00a0hunter2"},
 		"match is missing":   {"--list", "/posts"},
 		"no field titel":     {"--item", "/posts/{id}", "--verify", "titel"},
+		"of its own":         {"--list", "http://bob:hunter2@localhost:1/posts", "--match", "title"},
 		"no JSONPath":        {"--item", "/posts/{id}", "--verify", "title", "--id", "$["},
 		"unknown field":      {"--job", b.file("job.yaml", "shedule: x")},
 	} {

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -133,4 +135,26 @@ func closeSink(sink transport.Sink) {
 	if closer, ok := sink.(io.Closer); ok {
 		_ = closer.Close() // Whatever it has not confirmed is still owed.
 	}
+}
+
+func isBroker(r routeConfig) bool { return kindOf(r) != toWebhook && kindOf(r) != toNothing }
+
+// withPreset fills in what the route's preset sets and the route does not.
+func (r routeConfig) withPreset() (routeConfig, error) {
+	if r.Preset == "" {
+		return r, nil
+	}
+	if !strings.EqualFold(string(r.Preset), "debezium") {
+		return r, errors.New("the only preset is debezium")
+	}
+	if !isBroker(r) {
+		return r, fmt.Errorf("preset is for brokers, not for %s; remove it", kindOf(r))
+	}
+	preset, headers := transport.Debezium(), map[string]secret{}
+	for name, value := range preset.Headers {
+		headers[name] = literally(value)
+	}
+	maps.Copy(headers, r.Headers)
+	r.Target, r.Headers = cmp.Or(r.Target, expanded(preset.Target)), headers
+	return r, nil
 }

@@ -131,10 +131,23 @@ func TestDatabaseLoginIsReadAgain(t *testing.T) {
 	pool, closePool, err := openDatabase(t.Context(), string(cfg.DB), access{connections: 1, asWritten: cfg.dbAsWritten})
 	testenv.Require(t, err)
 	defer closePool()
+	cfg.Source = "cdc"
+	source, err := openSource(cfg)
+	testenv.Require(t, err)
 	save("stranger:hunter2")
 	if err := pool.Run(t.Context(), db.Statement{SQL: "SELECT 1"}); err == nil || !strings.Contains(err.Error(), "stranger") {
 		t.Errorf("the first connection of the pool came to %v", err)
 	}
+	if err := source.Check(t.Context()); err == nil || !strings.Contains(err.Error(), "stranger") {
+		t.Errorf("the connection for the change log came to %v", err)
+	}
 	save(login)
 	testenv.Require(t, pool.Run(t.Context(), db.Statement{SQL: "SELECT 1"}))
+}
+
+func TestPresetFlagLeavesOtherRoutesAlone(t *testing.T) {
+	cfg, err := (&relayCommand{Preset: "debezium", To: []string{"kafka://localhost", "discard:"}, Route: []string{"a", "b"}}).settings()
+	if testenv.Require(t, err); cfg.Routes[0].Target == "" || cfg.Routes[1].Target != "" {
+		t.Errorf("the routes are %+v", cfg.Routes)
+	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"strings"
 
@@ -19,7 +20,12 @@ func openSource(cfg config) (cdc.Source, error) {
 	default:
 		return nil, errors.New("source: expected poll or cdc")
 	}
-	scheme, rest := splitScheme(string(cmp.Or(cfg.CDCDB, cfg.DB)))
+	written := cmp.Or(cfg.CDCDB, cfg.dbAsWritten, literally(string(cfg.DB)))
+	address, err := written.read()
+	if err != nil {
+		return nil, err
+	}
+	scheme, rest := splitScheme(address)
 	if dbScheme, _ := splitScheme(string(cfg.DB)); dbScheme != scheme || scheme == "sqlite" {
 		return nil, errors.New("source: cdc needs PostgreSQL or MySQL, and the same kind of URL for db and cdc-db")
 	}
@@ -27,8 +33,38 @@ func openSource(cfg config) (cdc.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	if scheme == "mysql" {
-		return mysql.New(u.String())
+	source := reopened(func() (cdc.Source, error) {
+		if written.loginRotates() {
+			login, err := written.login()
+			if err != nil {
+				return nil, err
+			}
+			u.User = login
+		}
+		if scheme == "mysql" {
+			return mysql.New(u.String())
+		}
+		return postgres.New(u.String())
+	})
+	_, err = source()
+	return source, err
+}
+
+// A reopened is a source that is made anew for each use, and so has the present login.
+type reopened func() (cdc.Source, error)
+
+func (open reopened) Check(ctx context.Context) error {
+	source, err := open()
+	if err != nil {
+		return err
 	}
-	return postgres.New(u.String())
+	return source.Check(ctx)
+}
+
+func (open reopened) Follow(ctx context.Context, notice func(newest int64)) error {
+	source, err := open()
+	if err != nil {
+		return err
+	}
+	return source.Follow(ctx, notice)
 }

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
+	"database/sql"
 	"encoding/json"
 	"strings"
 	"testing"
 
+	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/internal/admin"
 	"github.com/handoff/handoff/internal/testenv"
 )
@@ -44,5 +48,27 @@ func TestOperatorGetsEachAnswerFromOneCommand(t *testing.T) {
 	shown += o.do(actor(), "audit") + o.do("skipped by a person", "trace", "a1")
 	if strings.ContainsRune(shown, 0x1b) {
 		t.Errorf("a control character was printed:\n%s", shown)
+	}
+}
+
+func TestStatusNamesWhoHoldsAnEventBack(t *testing.T) {
+	t.Parallel()
+	o := operator{t, testenv.Open(t, testenv.Postgres(t))}
+	o.do("", "migrate")
+	tx, err := o.Pool.Begin(t.Context(), sql.LevelDefault, db.Statement{SQL: `INSERT INTO handoff_events (topic) VALUES ('orders')`})
+	testenv.Require(t, err)
+	defer tx.Rollback()
+	testenv.Eventually(t, "the transaction to grow old", func() bool {
+		return strings.Contains(o.do("", "status"), "has enqueued an event")
+	})
+}
+
+func TestJSONSteersNoTerminal(t *testing.T) {
+	const hostile = "a\u009b\u007f\u202e\U000e0041한"
+	var out bytes.Buffer
+	var back string
+	testenv.Require(t, cmp.Or(jsonFlag{true}.print(&out, hostile, nil), json.Unmarshal(out.Bytes(), &back)))
+	if back != hostile || strings.ContainsAny(out.String(), "\u009b\u007f\u202e\U000e0041") {
+		t.Errorf("printed %q", &out)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/handoff/handoff/internal/smallfile"
 	"github.com/handoff/handoff/relay"
 	"github.com/handoff/handoff/transport"
 )
@@ -99,7 +100,7 @@ func resolve(name string) (string, error) {
 		}
 		return "", fmt.Errorf("the variable %s is not set", name)
 	}
-	data, err := readSmallFile(path)
+	data, err := smallfile.Read(path)
 	if err == nil {
 		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	}
@@ -160,17 +161,13 @@ func unmarshalText(node *yaml.Node, unmarshal func([]byte) error) error {
 	return nil
 }
 
-// A duration is also a number of days, such as 7d, or "forever".
+// A duration is also a number of days, such as 7d.
 type duration time.Duration
 
 func (d *duration) UnmarshalYAML(node *yaml.Node) error { return unmarshalText(node, d.UnmarshalText) }
 
 func (d *duration) UnmarshalText(text []byte) error {
 	plain := strings.ToLower(strings.ReplaceAll(string(text), " ", ""))
-	if plain == "forever" {
-		*d = duration(relay.Forever)
-		return nil
-	}
 	if days, err := strconv.ParseFloat(strings.TrimSuffix(plain, "d"), 64); err == nil && strings.HasSuffix(plain, "d") {
 		plain = fmt.Sprintf("%fh", 24*days)
 	}
@@ -180,6 +177,19 @@ func (d *duration) UnmarshalText(text []byte) error {
 	}
 	*d = duration(parsed)
 	return nil
+}
+
+// A retention is a duration or "forever".
+type retention duration
+
+func (r *retention) UnmarshalYAML(node *yaml.Node) error { return unmarshalText(node, r.UnmarshalText) }
+
+func (r *retention) UnmarshalText(text []byte) error {
+	if strings.EqualFold(strings.TrimSpace(string(text)), "forever") {
+		*r = retention(relay.Forever)
+		return nil
+	}
+	return (*duration)(r).UnmarshalText(text)
 }
 
 // A size is a number of bytes, such as 512KiB.

@@ -29,7 +29,8 @@ func (driver) Dialect() db.Dialect    { return db.Postgres }
 func (driver) Conn(tx pgx.Tx) db.Conn { return conn{tx} }
 func (driver) Native(tx db.Tx) pgx.Tx { return &tx.(*transaction).native }
 
-// LazyConn is Conn for statements without results. In a transaction that Handoff opened, they may wait for its next use.
+var _ db.LazyDriver[pgx.Tx] = driver{}
+
 func (d driver) LazyConn(tx pgx.Tx) db.Conn {
 	if native, ok := tx.(*nativeTx); ok {
 		return lazyConn{native}

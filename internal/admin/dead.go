@@ -164,8 +164,12 @@ func (p Preview) OfSkip() string {
 
 // OfRetry words what a retry would do.
 func (p Preview) OfRetry() string {
-	return p.words("A retry sends %s on %s again. If that works it releases %s, and lets %s go. " +
+	text := p.words("A retry sends %s on %s again. If that works it releases %s, and lets %s go. " +
 		"The destination sees a duplicate only where an earlier attempt reached it without an answer.")
+	if slices.Contains(p.Routes, store.Unrouted) {
+		text += " An unrouted event stays dead unless a route takes its topic by now."
+	}
+	return text
 }
 
 func (p Preview) words(format string) string {
@@ -207,6 +211,9 @@ func RetryDead(ctx context.Context, s *store.Store, selection store.Selection) (
 		if total += int64(n); err != nil {
 			return total, err
 		}
+	}
+	if total == 0 && len(selections) == 1 && selections[0].Route == store.Unrouted {
+		return 0, errors.New("no route takes the topics of these events yet; add one that starts from the beginning, and retry then")
 	}
 	return total, nil
 }

@@ -42,8 +42,7 @@ type DoctorOptions struct {
 }
 
 const (
-	defaultRetention = 7 * 24 * time.Hour
-	defaultPatience  = 5 * time.Minute
+	defaultPatience = 5 * time.Minute
 	// checkTimeout bounds one check, which may wait for a lock or a host that does not answer.
 	checkTimeout = 10 * time.Second
 )
@@ -66,7 +65,7 @@ type examination struct {
 // the state of the tables. A check that fails becomes a finding, and the others go on.
 func Doctor(ctx context.Context, s *store.Store, options DoctorOptions) Report {
 	e := &examination{DoctorOptions: options, s: s, findings: []Finding{}}
-	e.Retention, e.Patience = cmp.Or(e.Retention, defaultRetention), cmp.Or(e.Patience, defaultPatience)
+	e.Retention, e.Patience = cmp.Or(e.Retention, store.DefaultRetention), cmp.Or(e.Patience, defaultPatience)
 	e.run(ctx, "schema", e.schema)
 	e.run(ctx, "durability", e.durability)
 	if !e.noTables {
@@ -78,8 +77,10 @@ func Doctor(ctx context.Context, s *store.Store, options DoctorOptions) Report {
 		e.run(ctx, "retention", e.retention)
 		e.run(ctx, "topics", e.unmatched)
 	}
-	e.run(ctx, "routes", e.conflicts)
-	e.run(ctx, "destination", e.destinations)
+	if !e.Writer {
+		e.run(ctx, "routes", e.conflicts)
+		e.run(ctx, "destination", e.destinations)
+	}
 
 	order := []transport.Severity{transport.Error, transport.Warning, transport.Unchecked, transport.Note}
 	slices.SortStableFunc(e.findings, func(a, b Finding) int { return slices.Index(order, a.Severity) - slices.Index(order, b.Severity) })

@@ -76,7 +76,7 @@ func (e *examination) unmatched(ctx context.Context) error {
 			count = "at least " + count
 		}
 		e.add(transport.Warning, "", count+" dead because no route took the topic",
-			`see "handoff dead list"; add a route with --from now and use "handoff dead retry", or give them up with "handoff dead skip"`)
+			`see "handoff dead list"; add a route with --from beginning and use "handoff dead retry", or give them up with "handoff dead skip"`)
 	}
 	return err
 }

@@ -39,13 +39,6 @@ type Hold struct {
 // claimGrace is how long an expired claim may stay. Without a relay, only requests delete them.
 const claimGrace = time.Hour
 
-// ReadStorage works from estimates and single rows, so it takes the same time for any size of the log.
-func ReadStorage(ctx context.Context, s *store.Store) (Storage, error) {
-	e := &examination{s: s, DoctorOptions: DoctorOptions{Retention: defaultRetention, Patience: defaultPatience}}
-	e.open, _ = OpenTransactions(ctx, s) // Doctor says when they cannot be seen.
-	return e.readStorage(ctx)
-}
-
 func (e *examination) retention(ctx context.Context) error {
 	storage, err := e.readStorage(ctx)
 	if err != nil {

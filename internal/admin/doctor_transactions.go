@@ -29,8 +29,6 @@ func OpenTransactions(ctx context.Context, s *store.Store) ([]Transaction, error
 	return open, err
 }
 
-func seconds(n float64) time.Duration { return time.Duration(n * float64(time.Second)) }
-
 func summarize(t store.Transaction) string {
 	text := fmt.Sprintf("the transaction of session %d", t.PID)
 	if t.PID == 0 {
@@ -46,7 +44,7 @@ func summarize(t store.Transaction) string {
 	if t.Hidden {
 		text += " is open"
 	} else {
-		text += " has been open for " + Age(seconds(t.AgeSeconds))
+		text += " has been open for " + Age(Seconds(t.AgeSeconds))
 	}
 	switch {
 	case t.Enqueued:
@@ -61,7 +59,7 @@ func summarize(t store.Transaction) string {
 
 // holdsUp reports whether the transaction has been in the way for that long.
 func (t Transaction) holdsUp(long time.Duration) bool {
-	return (t.Enqueued || t.Wrote || t.Snapshot) && seconds(t.AgeSeconds) >= long
+	return (t.Enqueued || t.Wrote || t.Snapshot) && Seconds(t.AgeSeconds) >= long
 }
 
 func (t Transaction) remedy() string { return "have its owner finish it, or roll it back: " + t.End }

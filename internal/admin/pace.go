@@ -38,7 +38,7 @@ func paceOf(samples []store.Sample, now store.Sample, flowing int64) (p Pace) {
 	// After a burst the window begins before the backlog did, and only the time since its peak tells how fast it goes.
 	peak := samples[0]
 	for _, sample := range samples {
-		if sample.Backlog > peak.Backlog && now.At.Sub(sample.At) >= time.Second {
+		if sample.Backlog > peak.Backlog && now.At.Sub(sample.At) >= 2*store.SampleEvery { // One dip is no trend.
 			peak = sample
 		}
 	}

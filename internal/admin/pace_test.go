@@ -26,6 +26,7 @@ func TestPaceSaysWhetherAndWhenARouteCatchesUp(t *testing.T) {
 		"catching up":    {series(0, 0, 9000, 10, 1000, 8500, 20, 2000, 8000), Pace{100, -50, 160}},
 		"falling behind": {series(0, 0, 100, 10, 100, 600), Pace{10, 50, 0}},
 		"after a burst":  {series(0, 0, 0, 10, 0, 9000, 20, 1000, 8000), Pace{50, -100, 80}},
+		"one dip":        {series(0, 0, 1000, 10, 100, 5000, 15, 150, 9000, 20, 200, 8900), Pace{10, 395, 0}},
 		"just woken":     {series(0, 0, 0, 9000, 500, 0), Pace{100, 0, 0}},
 		"skipped":        {series(0, 0, 900, 10, 0, 100), Pace{0, -80, 0}},
 	} {

@@ -132,10 +132,11 @@ func routeStatus(ctx context.Context, s *store.Store, route store.Standing, now 
 	if waits && route.DeliveredAt.After(oldest) {
 		stalled = route.DeliveredAt
 	}
-	late := r.OldestSeconds > patience.Seconds() && r.FinishSeconds == 0
+	// The pace says nothing of parked events.
+	late := r.OldestSeconds > patience.Seconds() && r.FinishSeconds == 0 || !parked.Oldest.IsZero() && now.Sub(parked.Oldest) > patience
 	switch {
 	case route.Paused:
-		r.Stuck, r.StuckSince, r.Attention = fmt.Sprintf(`it is paused; "handoff route resume %s" lets it go on`, route.Name), stalled, waits
+		r.Stuck, r.StuckSince, r.Attention = fmt.Sprintf(`it is paused; "handoff route resume %s" lets it go on`, route.Name), stalled, r.Backlog > 0
 	case route.Owner == "" && route.Replay != nil && r.Dead == 0:
 		r.Stuck = fmt.Sprintf("it waits for a relay that runs route %q", route.Replay.Parent)
 	case route.Owner == "" && waits:

@@ -60,9 +60,9 @@ type Route struct {
 // The defaults.
 const (
 	DefaultLease       = 6 * time.Second
-	DefaultStopTimeout = 10 * time.Second
+	defaultStopTimeout = 10 * time.Second
 	DefaultMaxAttempts = 25
-	DefaultTimeout     = 30 * time.Second
+	defaultTimeout     = 30 * time.Second
 )
 
 // tick paces the work on routes and leases. A standby takes over within the lease and one tick.
@@ -86,7 +86,7 @@ func (c *Config) Complete() error {
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.MaxPayload = cmp.Or(c.MaxPayload, event.DefaultMaxPayload)
 	c.Lease = cmp.Or(c.Lease, DefaultLease)
-	c.StopTimeout = cmp.Or(c.StopTimeout, DefaultStopTimeout)
+	c.StopTimeout = cmp.Or(c.StopTimeout, defaultStopTimeout)
 	seen := map[string]bool{}
 	for i := range c.Routes {
 		r := &c.Routes[i]
@@ -103,7 +103,7 @@ func (c *Config) Complete() error {
 		seen[r.Name] = true
 		r.Destination = r.Sink.Destination()
 		r.MaxAttempts = cmp.Or(r.MaxAttempts, DefaultMaxAttempts)
-		r.Timeout = cmp.Or(r.Timeout, DefaultTimeout)
+		r.Timeout = cmp.Or(r.Timeout, defaultTimeout)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/handoff/handoff/cdc"
 	"github.com/handoff/handoff/internal/lanes"
+	"github.com/handoff/handoff/internal/pause"
 	"github.com/handoff/handoff/internal/store"
 	"github.com/handoff/handoff/retry"
 )
@@ -81,9 +82,7 @@ func (f *feed) follow(ctx context.Context) {
 				f.logger.Warn("change data capture is down; polling until it is back", "error", err)
 			}
 		}
-		select {
-		case <-time.After(feedBackoff.Delay(failures)):
-		case <-ctx.Done():
+		if pause.For(ctx, feedBackoff.Delay(failures)) != nil {
 			return
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/handoff/handoff/internal/pause"
 	"github.com/handoff/handoff/internal/store"
 	"github.com/handoff/handoff/retry"
 )
@@ -67,9 +68,7 @@ func Run(ctx context.Context, config Config, ready func()) error {
 		if s.fatal(ctx, err) {
 			return err
 		}
-		select {
-		case <-time.After(databaseBackoff.Delay(failures)):
-		case <-ctx.Done():
+		if pause.For(ctx, databaseBackoff.Delay(failures)) != nil {
 			return nil
 		}
 	}

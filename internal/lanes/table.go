@@ -242,8 +242,16 @@ func (t *Table) confirm(l *lane) {
 	}
 }
 
-// maxRetryAfter bounds the delay that a destination may ask for.
+// maxRetryAfter bounds the delay that a destination or handler may ask for.
 const maxRetryAfter = 24 * time.Hour
+
+// AfterFailure returns what becomes of an event that has now failed that many times, and how long it waits.
+func (p Policy) AfterFailure(attempts int, outcome retry.Outcome, asked time.Duration) (State, time.Duration) {
+	if outcome == retry.Rejected || attempts >= p.MaxAttempts {
+		return Dead, 0
+	}
+	return Retrying, max(p.Backoff.Delay(attempts), min(asked, maxRetryAfter))
+}
 
 // fail parks the lane, whose first event has failed.
 func (t *Table) fail(l *lane, err error, outcome retry.Outcome, delay time.Duration) {
@@ -251,12 +259,8 @@ func (t *Table) fail(l *lane, err error, outcome retry.Outcome, delay time.Durat
 	first.Attempts++
 	change := t.park(first)
 	change.Attempts, change.Error = first.Attempts, ErrorText(err)
-	if outcome == retry.Rejected || first.Attempts >= t.policy.MaxAttempts {
-		change.State = Dead
+	if change.State, change.Wait = t.policy.AfterFailure(first.Attempts, outcome, delay); change.State == Dead {
 		t.died = append(t.died, Death{first.ID, first.Topic, change.Error})
-	} else {
-		change.State = Retrying
-		change.Wait = max(t.policy.Backoff.Delay(first.Attempts), min(delay, maxRetryAfter))
 	}
 	t.parkLane(l)
 }

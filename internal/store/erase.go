@@ -9,6 +9,7 @@ import (
 
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/internal/lanes"
+	"github.com/handoff/handoff/internal/pause"
 )
 
 // ErasedType is the content type of an event whose payload and headers were erased. No route sends such an event.
@@ -53,16 +54,7 @@ func (s *Store) Erase(ctx context.Context, plan *ErasePlan) error {
 }
 
 // rest follows a transaction of many, and leaves as much time as that took to others, who on SQLite need the same lock.
-func rest(ctx context.Context, began time.Time) error { return sleep(ctx, time.Since(began)) }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
+func rest(ctx context.Context, began time.Time) error { return pause.For(ctx, time.Since(began)) }
 
 // step is one of those transactions.
 func (e *eraser) step(ctx context.Context, statements ...db.Statement) error {
@@ -229,7 +221,7 @@ func (e *eraser) awaitOwners(ctx context.Context) error {
 			if held == 0 {
 				break
 			}
-			if err := sleep(ctx, 50*time.Millisecond); err != nil {
+			if err := pause.For(ctx, 50*time.Millisecond); err != nil {
 				return fmt.Errorf("waiting for the relay of route %q to drop the events from its memory: %w", route, err)
 			}
 		}

@@ -32,8 +32,8 @@ var mysqlHealth = healthDialect{
 	// A snapshot in any database of the server holds back the purge in all. trx_started is in the system's time zone.
 	transactions: `SELECT trx_mysql_thread_id, coalesce(p.user, ''), '', coalesce(p.host, ''),
 			CASE WHEN trx_mysql_thread_id = 0 THEN 'prepared' WHEN p.command = 'Sleep' THEN 'idle in transaction' ELSE lower(trx_state) END, '',
-			timestampdiff(MICROSECOND, trx_started, convert_tz(utc_timestamp(6), '+00:00', 'SYSTEM')), FALSE, FALSE, trx_rows_modified > 0,
-			trx_isolation_level = 'REPEATABLE READ',
+			timestampdiff(MICROSECOND, trx_started, convert_tz(utc_timestamp(6), '+00:00', 'SYSTEM')), FALSE, FALSE,
+			trx_rows_modified > 0 AND coalesce(p.db, database()) = database(), trx_isolation_level = 'REPEATABLE READ',
 			CASE WHEN trx_mysql_thread_id = 0 THEN 'XA RECOVER; then XA ROLLBACK with the id that it shows' ELSE concat('KILL ', trx_mysql_thread_id, ';') END
 		FROM information_schema.innodb_trx LEFT JOIN information_schema.processlist p ON p.id = trx_mysql_thread_id
 		WHERE trx_mysql_thread_id <> connection_id() ORDER BY trx_started`,

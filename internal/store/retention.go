@@ -8,6 +8,9 @@ import (
 	"github.com/handoff/handoff/internal/position"
 )
 
+// DefaultRetention is how long delivered events stay in the log.
+const DefaultRetention = 7 * 24 * time.Hour
+
 // Unrouted stands in for the route of the events that no route matched. No route can have this name.
 const Unrouted = "(unrouted)"
 
@@ -44,23 +47,20 @@ func (s *Store) Trim(ctx context.Context, keep time.Duration) (trim Trim, err er
 		`SELECT coalesce(min(CASE WHEN young THEN seq - 1 END), max(seq), 0) FROM (?) oldest`, oldest), &last)); err != nil {
 		return trim, err
 	}
-	var (
-		statements []db.Statement
-		matches    []fragment
-		names      = []string{Unrouted}
-	)
+	var statements []db.Statement
+	names := []string{Unrouted}
 	for _, route := range routes {
-		if names = append(names, route.Name); route.Kind == LogRoute {
-			matches = append(matches, s.matches(route.Topics))
-		}
+		names = append(names, route.Name)
 	}
 	if last > floor {
+		// As in any parked row, the time of a delayed event is when it is due.
+		happened := splice(`CASE WHEN ? > ? THEN ? ELSE ? END`, s.deliverAt, s.now, s.deliverAt, s.micros("created_at"))
 		statements = append(statements,
 			counting(s.statement(`INSERT INTO handoff_parked (`+parkedColumns+`)
 				SELECT ?, ? + row_number() OVER (ORDER BY seq), NULL, 'dead', ?, 0, ?, seq, ?, `+payloadSize+`, `+contentColumns+`
 				FROM `+s.events+` WHERE seq > ? AND seq <= ? AND NOT (?) AND NOT ?`,
 				Unrouted, lastTurn, s.now, "no route takes this topic; add one and retry the event, or route the topic to discard:",
-				s.micros("created_at"), floor, last, join(" OR ", matches), isErased), &trim.Unrouted),
+				happened, floor, last, s.routed(routes), isErased), &trim.Unrouted),
 			counting(s.statement(s.deleteEvents+` WHERE seq > ? AND seq <= ?`, floor, last), &trim.Deleted),
 			s.statement(`UPDATE handoff_log SET floor_seq = ? WHERE id = 1`, last))
 	}
@@ -80,4 +80,15 @@ func (s *Store) Trim(ctx context.Context, keep time.Duration) (trim Trim, err er
 	}
 	trim.More = trim.More || trim.Deleted == trimRows
 	return trim, nil
+}
+
+// routed tests whether one of the routes takes the column topic.
+func (s *Store) routed(routes []Route) fragment {
+	tests := []fragment{raw("FALSE")}
+	for _, route := range routes {
+		if route.Kind == LogRoute {
+			tests = append(tests, s.matches(route.Topics))
+		}
+	}
+	return splice(`(?)`, join(" OR ", tests))
 }

@@ -40,10 +40,10 @@ func (s *Store) scanLog(ctx context.Context, first int64, columns, where fragmen
 	return err
 }
 
-// exactly tests a column for the very bytes of text. MySQL would ignore trailing spaces, and SQLite a value bound as bytes.
+// exactly tests a column for the very bytes of text. MySQL would ignore trailing spaces.
 func (s *Store) exactly(column, text string) fragment {
 	if s.name == db.SQLite {
-		return splice(`CAST(`+column+` AS text) = ?`, text)
+		return splice(column+` = ?`, text)
 	}
 	return splice(column+` = ? AND octet_length(`+column+`) = ?`, text, int64(len(text)))
 }

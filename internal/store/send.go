@@ -17,12 +17,11 @@ func SendClaim(key string) ClaimID { return hash(nil, "send", key) }
 
 // A Send is a stored request of package send.
 type Send struct {
-	ID          ClaimID
-	Fingerprint int64 // only written
-	Record      []byte
-	Body        []byte
-	Pending     bool
-	CreatedAt   time.Time
+	ID        ClaimID
+	Record    []byte
+	Body      []byte
+	Pending   bool
+	CreatedAt time.Time
 	// Owner is the run that took the lease and has not given it back. Leased says that it has yet to run out.
 	Owner  string
 	Leased bool
@@ -46,7 +45,7 @@ func (s *Store) AddSend(ctx context.Context, r *Send) error {
 		return err
 	}
 	defer tx.Rollback()
-	verdicts, err := s.TakeClaims(ctx, tx, []Claim{{ID: r.ID, Fingerprint: r.Fingerprint}}, forGood)
+	verdicts, err := s.TakeClaims(ctx, tx, []Claim{{ID: r.ID}}, forGood)
 	if err != nil || verdicts[0] != Won {
 		return err
 	}
@@ -119,22 +118,9 @@ func (s *Store) SaveSend(ctx context.Context, r *Send, release bool) error {
 
 // ReplaceSend puts other content under the claim.
 func (s *Store) ReplaceSend(ctx context.Context, r *Send) error {
-	var held int64
-	tx, err := s.begin(ctx, counting(s.sendUpdate(r, splice(`record = ?, pending = 1, body = ?`, r.Record, r.Body)), &held))
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback()
-	if held == 0 {
-		return ErrLeaseLost
-	}
-	return tx.Commit(ctx, s.statement(`UPDATE handoff_claims SET fingerprint = ? WHERE ?`, r.Fingerprint, r.ID.test()))
+	return s.updateSend(ctx, r, splice(`record = ?, pending = 1, body = ?`, r.Record, r.Body))
 }
 
 func (s *Store) updateSend(ctx context.Context, r *Send, set fragment) error {
-	return s.writeHeld(ctx, s.sendUpdate(r, set))
-}
-
-func (s *Store) sendUpdate(r *Send, set fragment) db.Statement {
-	return s.statement(`UPDATE handoff_sends SET ?, version = version + 1 WHERE ?`, set, r.held())
+	return s.writeHeld(ctx, s.statement(`UPDATE handoff_sends SET ?, version = version + 1 WHERE ?`, set, r.held()))
 }

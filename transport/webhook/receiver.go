@@ -61,11 +61,7 @@ type reception struct {
 
 // NewReceiver returns a receiver, to be mounted in a server and given to a consumer's Run.
 func NewReceiver(options ReceiverOptions) (*Receiver, error) {
-	var secrets []transport.Secret
-	for _, text := range options.Secrets {
-		secrets = append(secrets, transport.SecretText(text))
-	}
-	secrets = append(secrets, options.RotatingSecrets...)
+	secrets := allSecrets(options.Secrets, options.RotatingSecrets)
 	if (len(secrets) == 0) == (options.Verify == nil) {
 		return nil, errors.New("webhook: a receiver needs either Secrets or Verify; make a secret with: echo whsec_$(openssl rand -base64 32)")
 	}

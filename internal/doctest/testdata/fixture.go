@@ -45,6 +45,10 @@ var (
 	r       *http.Request
 	body    io.Reader
 	byUser  func(*http.Request) string
+	userOf  func(*http.Request) struct {
+		Email      string
+		IsOperator bool
+	}
 
 	addr, url, id, customer   string
 	secret, current, previous string

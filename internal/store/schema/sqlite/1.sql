@@ -14,7 +14,7 @@ CREATE TABLE handoff_events (
     headers       text,
     payload       text,
     payload_bytes blob,
-    CONSTRAINT "the topic is text" CHECK (typeof(topic) = 'text'),
+    CONSTRAINT "id, topic, key and cause are text, not bytes" CHECK ('blob' NOT IN (typeof(event_id), typeof(topic), typeof(event_key), typeof(cause))),
     CONSTRAINT "id, topic, key, type and headers are within their limits" CHECK (
         max(length(event_id), length(topic), ifnull(length(event_key), 0), ifnull(length(event_type), 0),
             ifnull(length(content_type), 0), ifnull(length(cause), 0)) <= 256
