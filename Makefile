@@ -8,7 +8,7 @@ BENCH_MODULES := bench/browser/node_modules/.package-lock.json
 
 # SQLite is translated C with its own locks, and ten times slower under the race detector.
 # The builds without the detector share their compiled packages with the test of installing, which has no cgo.
-test-go test-web test-chaos lint-go: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=modernc.org/...=-race=false
+test-go test-web test-chaos lint-go: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=modernc.org/sqlite/lib=-race=false
 test-web test-chaos lint-go: export CGO_ENABLED := 0
 
 test: test-go test-web test-chaos

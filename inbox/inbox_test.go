@@ -346,6 +346,7 @@ func TestConsumerKeepsHouseOnlyWhereNoRelayDoes(t *testing.T) {
 	testapp.OnEachDialect(t, func(a *testapp.App) {
 		a.Exec(`INSERT INTO handoff_parked (turn, due_at, seq, created_at, size, attempts, route, state, last_error, event_id, topic)
 			VALUES (1, 1, 0, 1, 0, 1, '(unrouted)', 'skipped', 'no', 'a1', 'orders')`)
+		a.Exec(`INSERT INTO handoff_events (topic) VALUES ('orders')`) // No sample is taken until something changes.
 		start(a, newSource(), record, inbox.Options{})
 		a.Until("a sample, and the old skipped event to go", func() bool { return a.Count("handoff_parked") == 0 && a.Count("handoff_samples") > 0 })
 

@@ -102,9 +102,13 @@ func run(in invocation, args []string) int {
 var errEmpty = errors.New("is empty; give it a value, or leave it out")
 
 // refuseEmpty catches a shell variable that is not set. As a filter it would select everything.
+// send has no filter, and its body can be empty.
 func refuseEmpty(command *kong.Context) error {
+	if command.Selected().Name == "send" {
+		return nil
+	}
 	for _, step := range command.Path {
-		if f := step.Flag; f != nil && f.Target.Kind() == reflect.String && f.Target.IsZero() && f.Name != "data" {
+		if f := step.Flag; f != nil && f.Target.Kind() == reflect.String && f.Target.IsZero() {
 			return fmt.Errorf("--%s %w", f.Name, errEmpty)
 		}
 	}

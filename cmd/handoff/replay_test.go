@@ -99,7 +99,7 @@ func TestReplayAndEraseRefuseBadInput(t *testing.T) {
 		"can't be used together": {"replay", "--follow", "x", "--key", "a"},
 		`no replay "default"`:    {"replay", "--follow", "default"},
 		"--key":                  {"erase"},
-		"name the key":           {"erase", "--key", ""},
+		"--key is empty":         {"erase", "--key", ""},
 		"undelivered":            {"erase", "--key", "a"},
 	} {
 		o.refused(want, append(args, "--db", o.URL)...)
