@@ -31,7 +31,7 @@ test-chaos: $(WEB_MODULES)
 
 chaos: $(WEB_MODULES)
 	@scripts/install-tools postgresql mariadb-server nats-server rabbitmq-server redis-server chromium
-	$(CHAOS) -v -timeout=0 -parallel=2 -chains=all -faults=260 $(ARGS)
+	$(CHAOS) -v -timeout=0 -parallel=3 -chains=all -faults=260 $(ARGS)
 
 soak:
 	@scripts/install-tools postgresql mariadb-server nats-server

@@ -20,6 +20,9 @@ import (
 	"github.com/handoff/handoff/internal/testenv"
 )
 
+// lanes are the requests at once from each Go client.
+const lanes = 8
+
 // A plan says what a chain is made of.
 type plan struct {
 	Database, Broker, Source string
@@ -27,9 +30,6 @@ type plan struct {
 	Accounts                 int
 	// Rate is the Go clients' writes per second. With 0 they write as fast as they are answered.
 	Rate int
-	// Lanes are the requests at once from each Go client, and Workers a consumer's transactions.
-	Lanes   int64
-	Workers int
 	// MaxBacklog, if set, is how far the ledger may fall behind. Without it, recovery times could measure an overload.
 	MaxBacklog                       int64
 	Lease, Retention, ClaimRetention time.Duration
@@ -91,7 +91,7 @@ func (c *chain) start() {
 		c.startRelay(c.newService(&c.relays), i, to)
 		path := filepath.Join(c.dir, fmt.Sprintf("client%d.journal", i))
 		c.journals = append(c.journals, openJournal(c.T, path))
-		c.startChild(c.newService(&c.clients), i, child{Role: "client", Peer: c.front.URL, Journal: path, Hold: hold, FirstLane: int64(i) * c.Lanes})
+		c.startChild(c.newService(&c.clients), i, child{Role: "client", Peer: c.front.URL, Journal: path, Hold: hold, FirstLane: int64(i) * lanes})
 	}
 	if c.Browser {
 		c.startBrowser()

@@ -62,14 +62,10 @@ func planOf(t *testing.T, name string) plan {
 		t.Fatalf("the chain %q is not DATABASE/BROKER or DATABASE/BROKER/cdc, with one of %v and one of %v; SQLite has no cdc",
 			name, slices.Sorted(maps.Keys(databases)), slices.Sorted(maps.Keys(brokers)))
 	}
-	p := plan{
-		Database: parts[0], Broker: parts[1], Source: parts[2], Seed: *seed, Accounts: 200, Rate: *rate, Lanes: 12, MaxBacklog: 1500,
+	return plan{
+		Database: parts[0], Broker: parts[1], Source: parts[2], Seed: *seed, Accounts: 200, Rate: *rate, MaxBacklog: 1500,
 		Lease: *lease, Retention: 5 * time.Second, Browser: true,
 	}
-	if p.Rate == 0 && p.Database != "sqlite" { // On a busy machine, each round trip waits for the scheduler.
-		p.Lanes, p.Workers = 48, 20
-	}
-	return p
 }
 
 // share is a chain's part of the writes, by what it can take.

@@ -103,7 +103,7 @@ func (c child) consume(ctx context.Context, a *testapp.App) {
 	consumer, err := inbox.New(a.Box, "ledger", func(ctx context.Context, tx db.Tx, e handoff.Event) error {
 		defer c.latencies.since(e.Time)
 		return credit(ctx, a.Dialect, tx, e)
-	}, inbox.Options{Workers: c.Workers, Lease: c.Lease, Retention: c.ClaimRetention, MaxAttempts: maxAttempts, Backoff: backoff, Timeout: 10 * time.Second})
+	}, inbox.Options{Lease: c.Lease, Retention: c.ClaimRetention, MaxAttempts: maxAttempts, Backoff: backoff, Timeout: 10 * time.Second})
 	a.Must(err)
 	a.Must(consumer.Run(ctx, receiver))
 }
@@ -112,20 +112,20 @@ func (c child) consume(ctx context.Context, a *testapp.App) {
 func (c child) send(ctx context.Context, t *testing.T) {
 	j := openJournal(t, c.Journal)
 	client := &http.Client{Transport: &retry.Transport{
-		Base:   &http.Transport{MaxIdleConnsPerHost: int(c.Lanes)},
+		Base:   &http.Transport{MaxIdleConnsPerHost: lanes},
 		Policy: retry.Policy{Attempts: math.MaxInt32, Timeout: 3 * c.Lease / 2, Backoff: backoff},
 	}}
 	before := j.progress()
-	var lanes sync.WaitGroup
-	for lane := c.FirstLane; lane < c.FirstLane+c.Lanes; lane++ {
-		lanes.Go(func() {
+	var senders sync.WaitGroup
+	for lane := c.FirstLane; lane < c.FirstLane+lanes; lane++ {
+		senders.Go(func() {
 			open, id := before.resume(lane)
 			for _, e := range open {
 				j.write(c.post(client, e))
 			}
 			var pause time.Duration
 			if c.Rate > 0 {
-				pause = time.Duration(2*c.Lanes) * time.Second / time.Duration(c.Rate)
+				pause = 2 * lanes * time.Second / time.Duration(c.Rate)
 			}
 			time.Sleep(rand.N(pause + 1))
 			for ; ctx.Err() == nil; id++ {
@@ -137,7 +137,7 @@ func (c child) send(ctx context.Context, t *testing.T) {
 			}
 		})
 	}
-	lanes.Wait()
+	senders.Wait()
 }
 
 // post returns the entry with its answer.

@@ -13,7 +13,7 @@ import (
 func sabotaged(t *testing.T) *chain {
 	needChains(t)
 	p := planOf(t, "postgres/redis") // Redis keeps a repeat, which NATS would drop by its id.
-	p.Browser, p.Rate, p.MaxBacklog, p.Accounts, p.Lanes, p.Workers = false, 300, 0, 20, 12, 0
+	p.Browser, p.Rate, p.MaxBacklog, p.Accounts = false, 300, 0, 20
 	return newChain(t, p)
 }
 

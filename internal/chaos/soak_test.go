@@ -74,7 +74,6 @@ func TestSoak(t *testing.T) {
 	// With few accounts, the snapshot would keep long chains of their versions, and the soak would measure those.
 	p.Accounts, p.Rate, p.MaxBacklog, p.Browser, p.LibraryRelay = 10_000, cmp.Or(*rate, 200), 0, false, true
 	p.Lease, p.Retention, p.ClaimRetention = 6*time.Second, interval, 3*interval
-	p.Lanes, p.Workers = 12, 0
 	c := newChain(t, p)
 	c.start()
 	stillHeld := []func(){holdSnapshot(c.bank), holdSnapshot(c.ledger)}
