@@ -289,7 +289,7 @@ func TestUnroutedEventIsKeptAsDeadAndCanBeRetried(t *testing.T) {
 		r.expect(&sink, "a2")
 		r.until("the skipped event to expire, and the delayed one to wait", func() bool {
 			return r.number(`SELECT count(*) FROM handoff_parked WHERE state <> 'delayed'`) == 0 &&
-				int64(r.number(`SELECT coalesce(max(due_at), 0) FROM handoff_parked`)) == later.DeliverAt.UnixMicro()
+				r.number(`SELECT coalesce(max(due_at), 0) FROM handoff_parked`) == later.DeliverAt.UnixMicro()
 		})
 	})
 }
