@@ -9,10 +9,13 @@ import { bundle, launchProfile } from "../../web/test/support/chromium.js";
 import { LATENCY, startServer } from "./server.js";
 import { ENTITIES } from "./workload.js";
 
-const { smoke } = parseArgs({ options: { smoke: { type: "boolean" } } }).values;
+const { smoke, reps } = parseArgs({
+  options: { smoke: { type: "boolean" }, reps: { type: "string", default: "3" } },
+}).values;
+assert.match(reps, /^[1-9]\d*$/, "--reps takes a whole number above 0");
 const { rounds, drained, queued, samples } = smoke
   ? { rounds: 1, drained: 20, queued: 50, samples: 10 }
-  : { rounds: 3, drained: 500, queued: 10_000, samples: 300 };
+  : { rounds: Number(reps), drained: 500, queued: 10_000, samples: 300 };
 
 type Name = "handoff" | "workbox";
 type Protocol = "1.1" | "2.0";

@@ -130,23 +130,31 @@ func arrayText(values []any) string {
 	size := 2
 	for _, value := range values {
 		text, _ := value.(string)
-		size += len(text) + len(text)/8 + 8
+		size += len(text) + len(text)/8 + 20
 	}
-	out := append(make([]byte, 0, size), '{')
+	var (
+		out    strings.Builder
+		digits [20]byte
+	)
+	out.Grow(size)
+	out.WriteByte('{')
 	for i, value := range values {
 		if i > 0 {
-			out = append(out, ',')
+			out.WriteByte(',')
 		}
 		switch v := value.(type) {
 		case int64:
-			out = strconv.AppendInt(out, v, 10)
+			out.Write(strconv.AppendInt(digits[:0], v, 10))
 		case string:
-			out = append(append(append(out, '"'), elementEscaper.Replace(v)...), '"')
+			out.WriteByte('"')
+			_, _ = elementEscaper.WriteString(&out, v) // A builder never fails.
+			out.WriteByte('"')
 		case []byte:
-			out = append(hex.AppendEncode(append(out, `"\\x`...), v), '"')
+			out.WriteString(`"\\x` + hex.EncodeToString(v) + `"`)
 		default:
-			out = append(out, "NULL"...)
+			out.WriteString("NULL")
 		}
 	}
-	return string(append(out, '}'))
+	out.WriteByte('}')
+	return out.String()
 }
