@@ -347,12 +347,14 @@ func TestConsumerKeepsHouseOnlyWhereNoRelayDoes(t *testing.T) {
 		a.Exec(`INSERT INTO handoff_parked (turn, due_at, seq, created_at, size, attempts, route, state, last_error, event_id, topic)
 			VALUES (1, 1, 0, 1, 0, 1, '(unrouted)', 'skipped', 'no', 'a1', 'orders')`)
 		a.Exec(`INSERT INTO handoff_events (topic) VALUES ('orders')`) // No sample is taken until something changes.
+		_, _, err := a.Store.Number(a.Context())
+		a.Must(err)
 		start(a, newSource(), record, inbox.Options{})
 		a.Until("a sample, and the old skipped event to go", func() bool { return a.Count("handoff_parked") == 0 && a.Count("handoff_samples") > 0 })
 
 		a.Must(a.Store.Register(a.Context(), store.NewRoute{Definition: store.Definition{Name: "bus", Kind: store.LogRoute, Topics: "*"}}))
 		chore := delivery.Chore{Step: func(context.Context) (bool, error) { return false, errors.New("the chore ran beside a relay's") }}
-		_, err := chore.UnlessRelayed(a.Store).Step(a.Context())
+		_, err = chore.UnlessRelayed(a.Store).Step(a.Context())
 		a.Must(err)
 	})
 }
