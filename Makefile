@@ -6,7 +6,7 @@ BENCH_MODULES := bench/browser/node_modules/.package-lock.json
 .PHONY: test test-go test-web test-chaos chaos soak fuzz vuln lint lint-go lint-web bench bench-go bench-browser
 .NOTPARALLEL:
 
-# SQLite is translated C with its own locks, and ten times slower under the race detector.
+# SQLite is translated C with its own locks. Under the race detector it makes the relay's tests twice as slow.
 # The builds without the detector share their compiled packages with the test of installing, which has no cgo.
 test-go test-web test-chaos lint-go: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=modernc.org/sqlite/lib=-race=false
 test-web test-chaos lint-go: export CGO_ENABLED := 0

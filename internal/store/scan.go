@@ -42,9 +42,6 @@ func (s *Store) scanLog(ctx context.Context, first int64, columns, where fragmen
 
 // exactly tests a column for the very bytes of text. MySQL would ignore trailing spaces.
 func (s *Store) exactly(column, text string) fragment {
-	if s.name == db.SQLite {
-		return splice(column+` = ?`, text)
-	}
 	return splice(column+` = ? AND octet_length(`+column+`) = ?`, text, int64(len(text)))
 }
 
