@@ -92,25 +92,30 @@ func (r *Receiver) Receive(ctx context.Context, intake transport.Intake) error {
 // JetStream sends a message that went to a lost process again only after a while, and later ones meanwhile.
 // So a pull reads what it has not seen straight from the stream, before anything later. Those messages
 // are acknowledged when they come again, as duplicates.
+//
+// A gap in the consumer's numbering of deliveries shows that messages went elsewhere, and so does a repeat.
+// A count of one shows nothing, since a server can forget what it sent and send it as new.
 type pull struct {
 	ReceiverOptions
 	reception broker.Reception
 	conn      *client.Conn
 	stream    jetstream.Stream
+	consumer  jetstream.Consumer
 
 	// through is the stream's sequence number up to which every message is acknowledged or has been taken.
 	through uint64
-	// delivery is the consumer's number of the last delivery, and missed says that one went elsewhere since through.
+	// elsewhere is the stream's sequence number up to which messages may have gone to another process.
+	elsewhere uint64
+	// delivery is the consumer's number of the last delivery.
 	delivery uint64
-	missed   bool
 }
 
 func (p *pull) run(ctx context.Context) error {
-	consumer, err := p.open(ctx)
-	if err != nil {
+	var err error
+	if p.consumer, err = p.open(ctx); err != nil {
 		return err
 	}
-	info := consumer.CachedInfo()
+	info := p.consumer.CachedInfo()
 	p.Subject, p.through, p.delivery = info.Config.FilterSubject, info.Delivered.Stream, info.Delivered.Consumer
 	if info.NumAckPending > 0 {
 		p.through = info.AckFloor.Stream
@@ -119,7 +124,7 @@ func (p *pull) run(ctx context.Context) error {
 		}
 	}
 	// A limit below the largest message would never let that through.
-	messages, err := consumer.Messages(
+	messages, err := p.consumer.Messages(
 		jetstream.PullMaxMessagesWithBytesLimit(pullMessages, max(pullBytes, 2*int(p.conn.MaxPayload()))), jetstream.PullHeartbeat(heartbeat))
 	if err != nil {
 		return err
@@ -171,22 +176,37 @@ func (p *pull) deliver(ctx context.Context, m jetstream.Msg) error {
 	if err != nil {
 		return err
 	}
+	if err := p.count(ctx, meta.Sequence.Consumer); err != nil {
+		return err
+	}
 	seq := meta.Sequence.Stream
-	p.missed, p.delivery = p.missed || meta.Sequence.Consumer != p.delivery+1, meta.Sequence.Consumer
-	if seq <= p.through && meta.NumDelivered == 1 {
-		return errors.New("the JetStream consumer has started over")
+	if meta.NumDelivered > 1 {
+		p.elsewhere = max(p.elsewhere, seq)
 	}
-	if seq > p.through {
-		if p.missed {
-			if err := p.catchUp(ctx, seq-1); err != nil {
-				return err
-			}
-		}
-		// Repeats come in any order, so only a first delivery shows that nothing later went elsewhere.
-		p.through, p.missed = seq, p.missed && meta.NumDelivered > 1
+	if err := p.catchUp(ctx, min(seq-1, p.elsewhere)); err != nil {
+		return err
 	}
+	p.through = max(p.through, seq)
 	return p.take(ctx, &jetstream.RawStreamMsg{Subject: m.Subject(), Sequence: seq, Header: m.Headers(), Data: m.Data(), Time: meta.Timestamp},
 		func() { _ = m.Ack() })
+}
+
+// count notes a delivery's number. After a gap it asks how far the consumer has come.
+func (p *pull) count(ctx context.Context, delivery uint64) error {
+	if delivery <= p.delivery {
+		return errors.New("the JetStream consumer has started over")
+	}
+	if delivery > p.delivery+1 {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		info, err := p.consumer.Info(ctx)
+		if err != nil {
+			return fmt.Errorf("asking JetStream what went to another process: %w", err)
+		}
+		p.elsewhere = max(p.elsewhere, info.Delivered.Stream)
+	}
+	p.delivery = delivery
+	return nil
 }
 
 // catchUp takes the consumer's messages after through and up to last from the stream. That can be all that

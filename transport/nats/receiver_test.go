@@ -3,10 +3,12 @@ package nats_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	client "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -93,6 +95,45 @@ func TestMessagesThatWentToAnotherProcessComeFirst(t *testing.T) {
 		return true
 	})
 	if all := strings.Join(got, " "); all != "start a b c end" || !errors.Is(err, errEnough) {
+		t.Errorf("got %s, then %v", all, err)
+	}
+}
+
+// For each repeat that finds nobody to go to, nats-server 2.9 forgets that it sent its latest message.
+// Here it sends c as a repeat, and then b and c as first deliveries.
+func TestOrderHoldsWhenTheServerStepsBack(t *testing.T) {
+	s := newStream(t, testenv.NATS(t), jetstream.StreamConfig{})
+	js := connect(t, s.url)
+	publish := func(id string) {
+		_, err := js.Publish(t.Context(), s.name, nil, jetstream.WithMsgID(id))
+		testenv.Require(t, err)
+	}
+	publish("a")
+	publish("b")
+	publish("c")
+	rival, err := s.open().CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "billing"})
+	testenv.Require(t, err)
+	stolen, err := rival.Fetch(3)
+	testenv.Require(t, err)
+	for m := range stolen.Messages() {
+		_, err := js.Conn().Request(m.Reply(), []byte("-NAK"), time.Minute)
+		testenv.Require(t, err)
+	}
+	for range 2 {
+		tooSmall, err := rival.FetchBytes(1)
+		testenv.Require(t, err)
+		<-tooSmall.Messages()
+	}
+	publish("end")
+
+	var got []string
+	err = receive(t, newReceiver(t, s.url, nats.ReceiverOptions{Stream: s.name}), func(e transport.Event) bool {
+		if !slices.Contains(got, e.ID) {
+			got = append(got, e.ID)
+		}
+		return e.ID != "end"
+	})
+	if all := strings.Join(got, " "); all != "a b c end" || !errors.Is(err, errEnough) {
 		t.Errorf("got %s, then %v", all, err)
 	}
 }
