@@ -77,6 +77,29 @@ func TestPoisonEventCannotPassForAnOutage(t *testing.T) {
 	})
 }
 
+func TestOutageOfOnePartitionKillsNothingAndHoldsNoOther(t *testing.T) {
+	onEachDialect(t, func(r *rig) {
+		sink := new(receiver).failing(retry.PartlyDown(errors.New("no leader")), "a1")
+		route := sink.route()
+		route.MaxAttempts = 1
+		r.enqueue(ev("a1"), ev("a2"))
+		r.start(route)
+		others := 0
+		r.until("the key to be parked", func() bool {
+			r.fill(1, `'orders'`, `'other'`)
+			others++
+			return r.parked("default").Undelivered() == 2
+		})
+		r.expectOnceInOrder(sink, others)
+		if dead := r.dead("default"); len(dead) > 0 {
+			r.Fatalf("dead: %+v", dead)
+		}
+		sink.answerWith(nil)
+		r.expectOnceInOrder(sink, others+2)
+		r.drained("default")
+	})
+}
+
 func TestSlowKeyOverflowsToTheParkedTable(t *testing.T) {
 	onEachDialect(t, func(r *rig) {
 		release := make(chan struct{})

@@ -1,7 +1,7 @@
 // Package retry says what a failure means and how long to wait after it.
 //
 // A sink or handler returns nil for success and a plain error to be tried again later.
-// [Reject], [After], [Down] and [Unreachable] mark an error that means something else.
+// [Reject], [After], [Down], [PartlyDown] and [Unreachable] mark an error that means something else.
 package retry
 
 import (
@@ -27,18 +27,21 @@ func (o Outcome) String() string {
 	return [...]string{"confirmed", "failed", "rejected", "outage"}[o]
 }
 
-// ErrUnreachable is matched, with [errors.Is], by the errors that [Unreachable] returns.
-var ErrUnreachable = errors.New("destination unreachable")
+// The errors of [PartlyDown] and [Unreachable] match these with [errors.Is].
+var (
+	ErrPartlyDown  = errors.New("destination partly down")
+	ErrUnreachable = errors.New("destination unreachable")
+)
 
 type marked struct {
 	error
-	outcome     Outcome
-	delay       time.Duration
-	unreachable bool
+	outcome Outcome
+	delay   time.Duration
+	extent  error // of an outage that is not just its topic's
 }
 
 func (m *marked) Unwrap() error        { return m.error }
-func (m *marked) Is(target error) bool { return m.unreachable && target == ErrUnreachable }
+func (m *marked) Is(target error) bool { return target == m.extent }
 
 func mark(m marked) error {
 	if m.error == nil {
@@ -59,10 +62,16 @@ func After(err error, delay time.Duration) error {
 // Down marks err as an outage of the event's topic, such as a missing stream. Other topics go on.
 func Down(err error) error { return mark(marked{error: err, outcome: Outage}) }
 
+// PartlyDown marks err as an outage that may spare some keys of the topic, such as a partition without a leader.
+// After [Down], an event that fails while its topic takes others is blamed and spends attempts. After this it is not.
+func PartlyDown(err error) error {
+	return mark(marked{error: err, outcome: Outage, extent: ErrPartlyDown})
+}
+
 // Unreachable marks err as an outage of the whole destination, such as a refused connection.
 // The backlog then waits in the log, since no other topic could pass it.
 func Unreachable(err error) error {
-	return mark(marked{error: err, outcome: Outage, unreachable: true})
+	return mark(marked{error: err, outcome: Outage, extent: ErrUnreachable})
 }
 
 // Classify returns the outcome that err stands for, and the least delay that it asks for.

@@ -25,6 +25,7 @@ func TestOutermostMarkerDecides(t *testing.T) {
 		{retry.After(errBoom, time.Minute), "failed", time.Minute, false},
 		{fmt.Errorf("wrapped: %w", retry.Reject(errBoom)), "rejected", 0, false},
 		{retry.Down(errBoom), "outage", 0, false},
+		{retry.PartlyDown(errBoom), "outage", 0, false},
 		{retry.Unreachable(errBoom), "outage", 0, true},
 		{retry.Reject(retry.After(errBoom, time.Minute)), "rejected", 0, false},
 	} {
@@ -37,7 +38,7 @@ func TestOutermostMarkerDecides(t *testing.T) {
 }
 
 func TestMarkedNilIsConfirmed(t *testing.T) {
-	for _, err := range []error{nil, retry.Reject(nil), retry.After(nil, 1), retry.Down(nil), retry.Unreachable(nil)} {
+	for _, err := range []error{nil, retry.Reject(nil), retry.After(nil, 1), retry.Down(nil), retry.PartlyDown(nil), retry.Unreachable(nil)} {
 		if outcome, _ := retry.Classify(err); err != nil || outcome != retry.Confirmed {
 			t.Errorf("got %v, %v", err, outcome)
 		}

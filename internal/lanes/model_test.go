@@ -167,7 +167,7 @@ func (m *model) stepSend() {
 	batch := m.flights[i]
 	m.flights = slices.Delete(m.flights, i, i+1)
 	failure := errors.New("failure")
-	failures := []error{failure, retry.Reject(failure), retry.Down(failure), retry.Unreachable(failure), ErrNotSent}
+	failures := []error{failure, retry.Reject(failure), retry.Down(failure), retry.PartlyDown(failure), retry.Unreachable(failure), ErrNotSent}
 	outcomes, stopped := make([]error, len(batch)), map[*lane]bool{}
 	for i, item := range batch {
 		if stopped[item.lane] || m.faulty && m.rand.IntN(5) == 0 {

@@ -113,6 +113,14 @@ func (t *Table) noteFailure(l *lane, now time.Duration) {
 	}
 }
 
+// sitOut parks a lane whose part of the topic is down, so that the other parts flow. It spends no attempt.
+func (t *Table) sitOut(l *lane) {
+	first := l.queue[0]
+	change := t.park(first)
+	change.State, change.Wait, change.Error = Retrying, probeBackoff.Max, ErrorText(first.result)
+	t.parkLane(l)
+}
+
 func (t *Table) noteSuccess(probe *lane) {
 	o := t.outages[probe.topic]
 	if o == nil || probe.sentAt <= o.tick {

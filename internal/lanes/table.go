@@ -218,9 +218,13 @@ func (t *Table) Report(item *Item, err error, now time.Duration) {
 		// Whatever followed the first failure was not stored, and is sent again at no cost.
 		first := l.queue[0]
 		outcome, delay := retry.Classify(first.result)
-		if outcome == retry.Outage && (!first.suspect || errors.Is(first.result, retry.ErrUnreachable)) {
+		switch {
+		case outcome == retry.Outage && (!first.suspect || errors.Is(first.result, retry.ErrUnreachable)):
 			t.noteOutage(l, now)
-		} else {
+		case outcome == retry.Outage && errors.Is(first.result, retry.ErrPartlyDown):
+			t.noteFailure(l, now)
+			t.sitOut(l)
+		default:
 			t.noteFailure(l, now)
 			t.fail(l, first.result, outcome, delay)
 		}

@@ -188,6 +188,33 @@ func TestRefusedEventStopsItsKeyAlone(t *testing.T) {
 }
 
 // The small limit splits each key's run over many requests, any of which may be refused while leaders move.
+// refuse answers each partition of the request with a fault.
+func refuse(request *kmsg.ProduceRequest, fault func() *kerr.Error) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.ProduceResponse)
+	for _, topic := range request.Topics {
+		answer := kmsg.ProduceResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
+		for _, partition := range topic.Partitions {
+			answer.Partitions = append(answer.Partitions, kmsg.ProduceResponseTopicPartition{Partition: partition.Partition, ErrorCode: fault().Code})
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+func TestTroubleOfAPartitionIsNeverBlamedOnAnEvent(t *testing.T) {
+	k := testenv.OwnKafka(t)
+	p, sink := newTopic(t, k.URL, 2), newSink(t, k.URL, kafka.SinkOptions{})
+	for fault, partly := range map[*kerr.Error]bool{kerr.NotEnoughReplicas: true, kerr.LeaderNotAvailable: true, kerr.TopicAuthorizationFailed: false} {
+		k.ControlKey(kmsg.Produce.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+			return refuse(r.(*kmsg.ProduceRequest), func() *kerr.Error { return fault }), nil, true
+		})
+		err := send(t, sink, p.name)
+		if testenv.WantOutage(t, err, false, fault.Message); errors.Is(err, retry.ErrPartlyDown) != partly {
+			t.Errorf("%v: want partly down to be %v", err, partly)
+		}
+	}
+}
+
 func TestNothingIsStoredAfterAFailure(t *testing.T) {
 	k := testenv.OwnKafka(t)
 	p := newTopic(t, k.URL, 3, "max.message.bytes=2048")
@@ -205,15 +232,7 @@ func TestNothingIsStoredAfterAFailure(t *testing.T) {
 		if random.IntN(12) > 0 {
 			return nil, nil, false
 		}
-		response := request.ResponseKind().(*kmsg.ProduceResponse)
-		for _, topic := range request.Topics {
-			answer := kmsg.ProduceResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
-			for _, partition := range topic.Partitions {
-				answer.Partitions = append(answer.Partitions, kmsg.ProduceResponseTopicPartition{Partition: partition.Partition, ErrorCode: faults[random.IntN(len(faults))].Code})
-			}
-			response.Topics = append(response.Topics, answer)
-		}
-		return response, nil, true
+		return refuse(request, func() *kerr.Error { return faults[random.IntN(len(faults))] }), nil, true
 	})
 	sink := newSink(t, k.URL, kafka.SinkOptions{})
 	var events []*transport.Event

@@ -84,14 +84,16 @@ func (c cluster) describeTopics(ctx context.Context, client *kgo.Client, names [
 }
 
 func topicDown(name string, err error) error {
-	remedy := "check its leaders and replicas"
+	mark, remedy := retry.Down, "check its leaders and replicas"
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID):
 		remedy = "create it, or name another"
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
 		remedy = "allow it in the user's ACLs"
+	case kerr.IsRetriable(err):
+		mark = retry.PartlyDown
 	}
-	return retry.Down(fmt.Errorf("the Kafka topic %q is not available: %w; %s", name, err, remedy))
+	return mark(fmt.Errorf("the Kafka topic %q is not available: %w; %s", name, err, remedy))
 }
 
 // A producer is a client and the layouts that it has learned.
