@@ -50,6 +50,7 @@ type reader struct {
 type page struct {
 	items    []*lanes.Item
 	held     []bool // for each item, or nil if none is
+	bytes    int    // of the items
 	progress position.Progress
 	moved    bool // whether progress differs from the last page's
 	rows     int  // of any topic
@@ -88,7 +89,7 @@ func (r *reader) read(ctx context.Context, checkHeld bool, newest int64) page {
 		return page{err: fmt.Errorf("reading the log: %w", err)}
 	}
 	r.behind = read.Through != position.End
-	p := page{items: read.Items, rows: len(read.Seqs), more: r.behind || r.unnumbered, through: read.Through}
+	p := page{items: read.Items, bytes: read.Bytes, rows: len(read.Seqs), more: r.behind || r.unnumbered, through: read.Through}
 	p.moved = r.cursor.Advance(read.Seqs, read.LastID, read.Through)
 	p.progress = r.cursor.Progress
 	if p.hasNewest = newest <= r.cursor.Mark(); r.store.Numbered() {

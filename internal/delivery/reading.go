@@ -54,25 +54,32 @@ func (s *session) startRead(ctx context.Context) {
 	case full(room):
 		s.startLookAhead(ctx)
 	case s.noticed || s.due(s.readAt):
-		s.readRunning, s.noticed = true, false
-		checkHeld, trusted, newest := s.holds, s.feed.trusted(), s.feed.newest.Load()
-		s.jobs.Go(func() {
-			p := s.reader.read(ctx, checkHeld, newest)
-			p.complete = p.complete && trusted
-			s.pages <- p
-		})
+		s.beginRead(ctx)
 	}
 }
 
-func (s *session) endRead(p page) error {
+func (s *session) beginRead(ctx context.Context) {
+	s.readRunning, s.noticed = true, false
+	checkHeld, trusted, newest := s.holds, s.feed.trusted(), s.feed.newest.Load()
+	s.jobs.Go(func() {
+		p := s.reader.read(ctx, checkHeld, newest)
+		p.complete = p.complete && trusted
+		s.pages <- p
+	})
+}
+
+func (s *session) endRead(ctx context.Context, p page) error {
 	if p.err != nil {
 		return p.err
+	}
+	if s.readRunning = false; p.more && !p.last && s.table.MayReadOn(lanes.Budget{Count: len(p.items), Bytes: p.bytes}) {
+		s.beginRead(ctx) // The database need not wait while the page is admitted.
 	}
 	s.now = s.tenure.now()
 	for i, item := range p.items {
 		s.table.Admit(item, p.held != nil && p.held[i], s.now)
 	}
-	s.readRunning, s.progress, s.moved = false, p.progress, s.moved || p.moved
+	s.progress, s.moved = p.progress, s.moved || p.moved
 	s.starving = s.starving && p.through < s.starvedUntil
 	if p.last {
 		s.reader = nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -59,6 +60,14 @@ func (s *sender) send(batch []*lanes.Item) {
 	s.batches <- batch
 }
 
+// letOthersEnd gives the processor to the other workers. The scheduler would run the loop right after each of them,
+// and a turn of the loop costs more than a fast send.
+func (s *sender) letOthersEnd() {
+	if s.busy > 1 {
+		runtime.Gosched()
+	}
+}
+
 // collect passes on the outcomes that have come in.
 func (s *sender) collect(report func(*lanes.Item, error)) {
 	s.mu.Lock()
@@ -82,6 +91,8 @@ func (s *sender) work(since *atomic.Int64) {
 	}
 }
 
+var errNoOutcome = errors.New("the sink gave no outcome")
+
 // attempt gives every item exactly one outcome, whatever the sink does.
 func (s *sender) attempt(items []*lanes.Item) {
 	ctx, cancel := context.WithTimeout(s.ctx, s.route.Timeout)
@@ -99,14 +110,15 @@ func (s *sender) attempt(items []*lanes.Item) {
 		s.mu.Unlock()
 		signal(s.wake)
 	}
-	unreported := errors.New("the sink gave no outcome")
+	unreported := errNoOutcome
 	defer func() {
 		if p := recover(); p != nil {
 			unreported = fmt.Errorf("the sink panicked: %v", p)
 		}
+		unreported = cmp.Or(ctx.Err(), unreported)
 		s.mu.Lock()
 		for i := range items {
-			s.post(items, i, cmp.Or(ctx.Err(), unreported))
+			s.post(items, i, unreported)
 		}
 		s.ended++
 		s.mu.Unlock()

@@ -98,10 +98,11 @@ func (s *session) run(ctx context.Context, stop, nudge <-chan struct{}) error {
 		var err error
 		select {
 		case <-s.sender.wake:
+			s.sender.letOthersEnd()
 		case <-timer.C:
 			timerAt = never
 		case p := <-s.pages:
-			err = s.endRead(p)
+			err = s.endRead(ctx, p)
 		case seq := <-s.sightings:
 			s.endLookAhead(seq)
 		case result := <-s.saves:

@@ -81,6 +81,13 @@ func New(policy Policy, lastTurn int64) *Table {
 // Room returns how much more may be read from the log and loaded from the parked table. It can be negative.
 func (t *Table) Room() (log, parked Budget) { return t.log.room(), t.parked.room() }
 
+// MayReadOn reports whether the next read may begin before a page of that size is admitted.
+// Room must be left, and nothing may wait for a save or for [Table.Forget], which needs a moment between reads.
+func (t *Table) MayReadOn(page Budget) bool {
+	room := t.log.room()
+	return room.Count > page.Count && room.Bytes > page.Bytes && len(t.lingering) == 0 && !t.Backlogged()
+}
+
 // Admit takes the next event of the log, or a delayed one that has come due. held says whether the parked
 // table had rows of its key at some moment since the last [Table.Forget].
 func (t *Table) Admit(item *Item, held bool, now time.Duration) {

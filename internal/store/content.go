@@ -41,7 +41,8 @@ func (c *content) item(seq, createdAt, size int64, maxPayload int) *lanes.Item {
 	e := &item.Event
 	e.Seq, e.Time = seq, timeOf(createdAt)
 	// One allocation for all the names.
-	names := string(c.id) + string(c.topic) + string(c.key) + string(c.eventType) + string(c.contentType) + string(c.cause)
+	joined := append(append(append(make([]byte, 0, 256), c.id...), c.topic...), c.key...)
+	names := string(append(append(append(joined, c.eventType...), c.contentType...), c.cause...))
 	next := func(column sql.RawBytes) (name string) {
 		name, names = names[:len(column)], names[len(column):]
 		return name

@@ -105,8 +105,8 @@ func (s *Store) pageStatement(request PageRequest, inline int64) db.Statement {
 			columnOf("floor", request.Guards, func(g position.Guard) int64 { return g.Floor })), s.ended)
 	}
 	columns := splice(`seq, CASE WHEN ? THEN `+payloadSize+` ELSE -1 END, ?,
-		CASE WHEN ? > ? THEN ? ELSE 0 END, ?, ?`,
-		wanted, s.micros("created_at"), s.deliverAt, s.now, s.deliverAt, endedFloor,
+		CASE WHEN ? IS NULL THEN 0 WHEN ? > ? THEN ? ELSE 0 END, ?, ?`,
+		wanted, s.micros("created_at"), s.deliverAt, s.deliverAt, s.now, s.deliverAt, endedFloor,
 		selectContent(inline, wanted))
 	// Drivers cache a plan by its text, and one made for an empty table reads a full one from end to end.
 	return s.statement(fmt.Sprintf("/* up to 2^%d rows */ ?", bits.Len64(uint64(max(request.LogRows, 0)))),
