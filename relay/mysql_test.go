@@ -6,6 +6,7 @@ import (
 
 	"github.com/handoff/handoff/db"
 	"github.com/handoff/handoff/internal/position"
+	"github.com/handoff/handoff/internal/store"
 	"github.com/handoff/handoff/internal/testenv"
 )
 
@@ -62,6 +63,39 @@ func TestNumberingPassesOverWhatAnOldSnapshotKeepsInTheIndex(t *testing.T) {
 	}
 	r.must(late.Commit(t.Context()))
 	r.expectOnceInOrder(&sink, 5001)
+}
+
+func TestTheFirstRowsWithoutANumberAreFoundWithoutReadingTheRest(t *testing.T) {
+	const backlog = 40_000
+	r := onMySQL(t, "")
+	r.RawSQL.SetMaxOpenConns(1) // The counters are the connection's.
+	r.fill(backlog, `'t'`, `'k'`)
+	rowsRead := func() (sum int64) {
+		r.must(r.Pool.Run(t.Context(), db.Statement{SQL: `SHOW SESSION STATUS LIKE 'Handler_read%'`, Row: func(row db.Row) error {
+			var n int64
+			err := row.Scan(new(string), &n)
+			sum += n
+			return err
+		}}))
+		return sum
+	}
+	for _, job := range []struct {
+		name string
+		run  func() error
+	}{
+		{"search", func() error {
+			_, err := r.store.SearchLog(t.Context(), store.Query{Keys: []string{"k"}, Limit: 5})
+			return err
+		}},
+		{"ages", func() error { _, err := r.store.Ages(t.Context(), nil); return err }},
+		{"numbering", func() error { _, _, err := r.store.Number(t.Context()); return err }},
+	} {
+		before := rowsRead()
+		r.must(job.run())
+		if read := rowsRead() - before; read == 0 || read > backlog/2 {
+			t.Errorf("%s read %d rows of %d", job.name, read, backlog)
+		}
+	}
 }
 
 func TestDeliveryTimeFromPlainSQLIsInTheSessionsZone(t *testing.T) {

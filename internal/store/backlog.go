@@ -114,7 +114,7 @@ func (s *Store) selectOldest(p position.Position, where fragment, unnumbered boo
 	var oldest int64
 	queries := []fragment{s.inRanges(s.micros("created_at"), p.Unseen(), where, 1)}
 	if unnumbered {
-		queries = append(queries, splice(`SELECT ? FROM `+s.events+` WHERE seq IS NULL AND ? ORDER BY seq, row_id LIMIT 1`, s.micros("created_at"), where))
+		queries = append(queries, splice(`SELECT ? FROM ? LIMIT 1`, s.micros("created_at"), s.unnumberedRows(where)))
 	}
 	for _, query := range queries {
 		statements = append(statements, eachRow(s.statement(`?`, query), func() { b.Oldest = Earliest(b.Oldest, timeOf(oldest)) }, &oldest))

@@ -92,12 +92,12 @@ func (s *Store) Ages(ctx context.Context, routes []Route) (Ages, error) {
 			splice(s.events+` WHERE seq >= ? AND seq <> ? ORDER BY seq`, r.Low, r.Mark)))
 	}
 	if s.numbered {
-		// Every route needs the rows without a number. The index has them in order, but with ORDER BY MariaDB sorts them all.
+		// Every route needs the rows without a number.
 		statements = append(statements, first(func() {
 			for name, needed := range ages.Needed {
 				ages.Needed[name] = max(needed, age())
 			}
-		}, raw(s.events+` WHERE seq IS NULL`)))
+		}, s.unnumberedRows(raw("TRUE"))))
 	}
 	err := s.read(ctx, func(conn db.Conn) error { return conn.Run(ctx, statements...) })
 	return ages, err

@@ -2,7 +2,7 @@ package store
 
 import (
 	"context"
-	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/handoff/handoff/db"
@@ -79,11 +79,17 @@ func selectSeen(locking string, seen *position.Position, last *int64) db.Stateme
 	}
 }
 
+// unnumberedRows is a query from after FROM, for the rows without a number that pass the test, oldest first.
+// With seq in its ORDER BY too, MySQL and MariaDB would read and sort them all before any LIMIT.
+func (s *Store) unnumberedRows(where fragment) fragment {
+	return splice(s.events+` WHERE seq IS NULL AND ? ORDER BY row_id`, where)
+}
+
 // unnumbered returns the first ids, ascending, from one snapshot and without locking anything.
 func (s *Store) unnumbered(ctx context.Context, conn db.Conn, within position.Ranges, limit int) (ids []int64, err error) {
 	var id int64
-	query := fmt.Sprintf(`SELECT row_id FROM %s WHERE seq IS NULL AND ? ORDER BY seq, row_id LIMIT %d`, s.events, limit)
-	err = conn.Run(ctx, eachRow(s.statement(query, between("row_id", within)), func() { ids = append(ids, id) }, &id))
+	query := s.statement(`SELECT row_id FROM ? LIMIT `+strconv.Itoa(limit), s.unnumberedRows(between("row_id", within)))
+	err = conn.Run(ctx, eachRow(query, func() { ids = append(ids, id) }, &id))
 	return ids, err
 }
 

@@ -115,8 +115,7 @@ func (s *Store) SearchLog(ctx context.Context, q Query) ([]Entry, error) {
 	}
 	var newest []db.Statement
 	if s.numbered {
-		newest = append(newest, collect(splice(`SELECT ? FROM `+s.events+` WHERE seq IS NULL AND ? ORDER BY seq DESC, row_id DESC LIMIT ?`,
-			columns, q.test(), int64(q.Limit))))
+		newest = append(newest, collect(splice(`SELECT ? FROM ? DESC LIMIT ?`, columns, s.unnumberedRows(q.test()), int64(q.Limit))))
 	}
 	newest = append(newest, collect(splice(`SELECT ? FROM `+s.events+` WHERE seq > ? AND ? ORDER BY seq DESC LIMIT ?`,
 		columns, max(indexed, q.After), q.test(), int64(q.Limit))))
