@@ -21,11 +21,14 @@ type Pace struct {
 }
 
 // paceOf compares now with the first sample in the window. The samples begin with the last one before it.
-func paceOf(samples []store.Sample, now store.Sample, flowing int64) (p Pace) {
+func paceOf(samples []store.Sample, now store.Sample, deliveredAt time.Time, flowing int64) (p Pace) {
+	delivering := now.At.Sub(deliveredAt) <= paceWindow
 	for len(samples) > 0 && now.At.Sub(samples[0].At) > paceWindow {
 		if len(samples) == 1 || now.At.Sub(samples[1].At) < time.Second {
-			// Nothing changed after this one until the next was due.
-			samples[0].At = now.At.Add(-store.SampleEvery)
+			// While a relay runs, nothing changed after this one until the next was due. Without one, nobody takes samples.
+			if delivering {
+				samples[0].At = now.At.Add(-store.SampleEvery)
+			}
 			break
 		}
 		samples = samples[1:]
@@ -34,7 +37,9 @@ func paceOf(samples []store.Sample, now store.Sample, flowing int64) (p Pace) {
 		return p
 	}
 	seconds := now.At.Sub(samples[0].At).Seconds()
-	p.Rate, p.Growth = float64(max(now.Delivered-samples[0].Delivered, 0))/seconds, float64(now.Backlog-samples[0].Backlog)/seconds
+	if p.Growth = float64(now.Backlog-samples[0].Backlog) / seconds; delivering {
+		p.Rate = float64(max(now.Delivered-samples[0].Delivered, 0)) / seconds
+	}
 	// After a burst the window begins before the backlog did, and only the time since its peak tells how fast it goes.
 	peak := samples[0]
 	for _, sample := range samples {
@@ -86,7 +91,18 @@ func History(ctx context.Context, s *store.Store, route RouteStatus, now time.Ti
 	for len(samples) > 0 && !samples[len(samples)-1].At.Before(now) {
 		samples = samples[:len(samples)-1]
 	}
-	return resample(append(samples, last), span/time.Duration(points), points), nil
+	return resample(append(deliveredBy(samples, route.Delivered, route.DeliveredAt), last), span/time.Duration(points), points), nil
+}
+
+// deliveredBy adds a sample for the last delivery, if none came after it. Else what a relay delivered
+// just before it stopped would show as the present rate, for as long as it stays down.
+func deliveredBy(samples []store.Sample, delivered int64, at time.Time) []store.Sample {
+	if len(samples) == 0 || !samples[len(samples)-1].At.Before(at) {
+		return samples
+	}
+	closing := samples[len(samples)-1]
+	closing.At, closing.Delivered = at, delivered
+	return append(samples, closing)
 }
 
 func resample(samples []store.Sample, step time.Duration, points int) []Point {

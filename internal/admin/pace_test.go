@@ -2,6 +2,7 @@ package admin
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -31,9 +32,21 @@ func TestPaceSaysWhetherAndWhenARouteCatchesUp(t *testing.T) {
 		"skipped":        {series(0, 0, 900, 10, 0, 100), Pace{0, -80, 0}},
 	} {
 		now := c.samples[len(c.samples)-1]
-		if got := paceOf(c.samples[:len(c.samples)-1], now, now.Backlog); got != c.want {
+		if got := paceOf(c.samples[:len(c.samples)-1], now, now.At, now.Backlog); got != c.want {
 			t.Errorf("%s: %+v, want %+v", name, got, c.want)
 		}
+	}
+}
+
+func TestRouteWhoseRelayStoppedLongAgoHasNoRate(t *testing.T) {
+	samples := series(0, 0, 0, 3, 500, 0, 9000, 500, 18_000)
+	last, stop, now := samples[:1], samples[1], samples[2]
+	if got, want := paceOf(last, now, stop.At, now.Backlog), (Pace{Growth: 2}); got != want {
+		t.Errorf("%+v, want %+v", got, want)
+	}
+	points := resample(append(deliveredBy(slices.Clip(last), stop.Delivered, stop.At), now), time.Second, 3)
+	if got := points[len(points)-1]; got.Rate != 0 || got.Backlog != now.Backlog {
+		t.Errorf("the chart ends with %+v", got)
 	}
 }
 

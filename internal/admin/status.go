@@ -126,7 +126,7 @@ func routeStatus(ctx context.Context, s *store.Store, route store.Standing, now 
 	if err != nil {
 		return r, err
 	}
-	r.Pace = paceOf(samples, store.Sample{At: now, Delivered: r.Delivered, Backlog: r.Backlog}, r.Backlog-r.Parked)
+	r.Pace = paceOf(samples, store.Sample{At: now, Delivered: r.Delivered, Backlog: r.Backlog}, r.DeliveredAt, r.Backlog-r.Parked)
 	// Whatever stopped a route did so after its last delivery, and did not matter before an event waited.
 	stalled := oldest
 	if waits && route.DeliveredAt.After(oldest) {
