@@ -226,11 +226,12 @@ func (t *Table) Report(item *Item, err error, now time.Duration) {
 		first := l.queue[0]
 		outcome, delay := retry.Classify(first.result)
 		switch {
-		case outcome == retry.Outage && (!first.suspect || errors.Is(first.result, retry.ErrUnreachable)):
-			t.noteOutage(l, now)
-		case outcome == retry.Outage && errors.Is(first.result, retry.ErrPartlyDown):
+		// A parked event would begin its topic's outage anew each time that it is loaded.
+		case outcome == retry.Outage && (first.suspect || first.Turn != 0) && errors.Is(first.result, retry.ErrPartlyDown):
 			t.noteFailure(l, now)
 			t.sitOut(l)
+		case outcome == retry.Outage && (!first.suspect || errors.Is(first.result, retry.ErrUnreachable)):
+			t.noteOutage(l, now)
 		default:
 			t.noteFailure(l, now)
 			t.fail(l, first.result, outcome, delay)

@@ -94,7 +94,7 @@ func (r *Receiver) Receive(ctx context.Context, intake transport.Intake) error {
 // are acknowledged when they come again, as duplicates.
 //
 // A gap in the consumer's numbering of deliveries shows that messages went elsewhere, and so does a repeat.
-// A count of one shows nothing, since a server can forget what it sent and send it as new.
+// A count of one shows little: servers forget what they sent, or take a failed delivery off the count.
 type pull struct {
 	ReceiverOptions
 	reception broker.Reception
@@ -104,7 +104,9 @@ type pull struct {
 
 	// through is the stream's sequence number up to which every message is acknowledged or has been taken.
 	through uint64
-	// elsewhere is the stream's sequence number up to which messages may have gone to another process.
+	// missed says that messages after through may have gone to another process.
+	// They lie up to elsewhere, unless the server has forgotten that it sent them.
+	missed    bool
 	elsewhere uint64
 	// delivery is the consumer's number of the last delivery.
 	delivery uint64
@@ -180,12 +182,13 @@ func (p *pull) deliver(ctx context.Context, m jetstream.Msg) error {
 		return err
 	}
 	seq := meta.Sequence.Stream
-	if meta.NumDelivered > 1 {
-		p.elsewhere = max(p.elsewhere, seq)
+	if p.missed || meta.NumDelivered > 1 {
+		if err := p.catchUp(ctx, seq-1); err != nil {
+			return err
+		}
 	}
-	if err := p.catchUp(ctx, min(seq-1, p.elsewhere)); err != nil {
-		return err
-	}
+	// Only from a first delivery on do messages follow in order.
+	p.missed = p.missed && (meta.NumDelivered > 1 || seq <= p.elsewhere)
 	p.through = max(p.through, seq)
 	return p.take(ctx, &jetstream.RawStreamMsg{Subject: m.Subject(), Sequence: seq, Header: m.Headers(), Data: m.Data(), Time: meta.Timestamp},
 		func() { _ = m.Ack() })
@@ -203,7 +206,7 @@ func (p *pull) count(ctx context.Context, delivery uint64) error {
 		if err != nil {
 			return fmt.Errorf("asking JetStream what went to another process: %w", err)
 		}
-		p.elsewhere = max(p.elsewhere, info.Delivered.Stream)
+		p.missed, p.elsewhere = true, max(p.elsewhere, info.Delivered.Stream)
 	}
 	p.delivery = delivery
 	return nil
