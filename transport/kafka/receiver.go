@@ -195,7 +195,9 @@ func (m *member) pass(ctx context.Context, records []*kgo.Record) error {
 		if m.done[p] == nil {
 			m.done[p] = new(watermark)
 		}
-		done[i] = m.done[p].Add(kgo.EpochOffset{Epoch: -1, Offset: record.Offset}, kgo.EpochOffset{Epoch: -1, Offset: record.Offset + 1})
+		// The client commits only forward, by epoch first. The epoch also shows the next owner a truncation.
+		done[i] = m.done[p].Add(
+			kgo.EpochOffset{Epoch: record.LeaderEpoch, Offset: record.Offset}, kgo.EpochOffset{Epoch: record.LeaderEpoch, Offset: record.Offset + 1})
 	}
 	m.mu.Unlock()
 	for i, record := range records {

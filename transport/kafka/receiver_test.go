@@ -122,6 +122,26 @@ func TestRebalanceLeavesNoGap(t *testing.T) {
 	}
 }
 
+// Other clients commit with the leader's epoch, and franz-go takes an offset without one for a step back.
+func TestReceiverCommitsInAGroupThatAnotherClientHasUsed(t *testing.T) {
+	const total, before = 20, 5
+	p := newTopic(t, testenv.Kafka(t), 1)
+	testenv.Require(t, errors.Join(testenv.Send(t.Context(), newSink(t, p.url, kafka.SinkOptions{}), testenv.Run(p.name, "k", total)...)...))
+	other := p.client(kgo.ConsumerGroup(p.name), kgo.ConsumeTopics(p.name), kgo.DisableAutoCommit())
+	testenv.Require(t, other.CommitRecords(t.Context(), other.PollRecords(t.Context(), before).Records()...))
+	other.Close()
+
+	taken := 0
+	_ = testenv.Receive(t.Context(), p.receiver(), func(m transport.Message) bool {
+		m.Done(nil)
+		taken++
+		return m.Event.Seq < total
+	})
+	if n := p.uncommitted(); n != 0 || taken != total-before {
+		t.Errorf("%d records are taken, and %d not committed", taken, n)
+	}
+}
+
 func TestReceiverNamesAMissingTopic(t *testing.T) {
 	missing := topic{t: t, url: testenv.Kafka(t), name: testenv.Name()}
 	if err := testenv.Receive(t.Context(), missing.receiver(), nil); err == nil || !strings.Contains(err.Error(), "create it") {
