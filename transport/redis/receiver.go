@@ -18,10 +18,13 @@ import (
 )
 
 const (
-	// readCount entries of the largest payload bound what one read holds.
+	// A read aims at readBytes, judged by the entries before it, since it has to arrive whole within its timeout.
 	readCount = 256
+	readBytes = 4 << 20
 	// readBlock is how long a read waits for an entry, and so how late a stop or a save may come.
 	readBlock = 100 * time.Millisecond
+	// stopGrace is how long a stop waits for a read, so that the connection is left for the last save.
+	stopGrace = 2 * time.Second
 )
 
 // ReceiverOptions configure a [Receiver].
@@ -90,13 +93,16 @@ func (r *reader) run(ctx context.Context, c *client.Client) error {
 	if err := r.reception.Link.Within(ctx, r.open); err != nil {
 		return fmt.Errorf("cannot open the group %q of the Redis stream %q: %w", r.Group, r.Stream, err)
 	}
-	for ctx.Err() == nil {
+	reading, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })()
+	for count := 1; ctx.Err() == nil; {
 		var entries []client.XMessage
-		err := r.reception.Link.Within(ctx, func(ctx context.Context) error {
+		err := r.reception.Link.Within(reading, func(ctx context.Context) error {
 			if err := r.save(ctx); err != nil {
 				return err
 			}
-			streams, err := c.XRead(ctx, &client.XReadArgs{Streams: []string{r.Stream, r.last}, Count: readCount, Block: readBlock}).Result()
+			streams, err := c.XRead(ctx, &client.XReadArgs{Streams: []string{r.Stream, r.last}, Count: int64(count), Block: readBlock}).Result()
 			if len(streams) > 0 {
 				entries = streams[0].Messages
 			}
@@ -105,6 +111,9 @@ func (r *reader) run(ctx context.Context, c *client.Client) error {
 		if err != nil && !errors.Is(err, client.Nil) {
 			return fmt.Errorf("cannot read the Redis stream %q: %w", r.Stream, err)
 		}
+		if len(entries) > 0 {
+			count = min(max(readBytes/largest(entries), 1), readCount)
+		}
 		for _, entry := range entries {
 			if err := r.pass(ctx, entry); err != nil {
 				return err
@@ -112,6 +121,20 @@ func (r *reader) run(ctx context.Context, c *client.Client) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// largest returns the size of the largest entry, and at least 1.
+func largest(entries []client.XMessage) int {
+	most := 1
+	for _, entry := range entries {
+		size := 0
+		for _, value := range entry.Values {
+			text, _ := value.(string)
+			size += len(text)
+		}
+		most = max(most, size)
+	}
+	return most
 }
 
 func (r *reader) open(ctx context.Context) error {

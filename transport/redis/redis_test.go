@@ -286,6 +286,24 @@ func TestSecondReaderLeavesTheFirstNoGap(t *testing.T) {
 	readers.Wait()
 }
 
+// The server's limit stands in for a network that cannot carry the whole backlog before the read times out.
+func TestBacklogOfLargeEntriesIsReadInSmallParts(t *testing.T) {
+	const total = 48
+	s := newStream(t, testenv.OwnRedis(t, "appendonly no", "client-output-buffer-limit normal 12mb 0 0").URL)
+	for range total {
+		s.must("xadd", s.name, "*", "payload", make([]byte, 512<<10))
+	}
+	taken := 0
+	err := testenv.Receive(t.Context(), s.receiver(), func(m transport.Message) bool {
+		m.Done(nil)
+		taken++
+		return taken < total
+	})
+	if taken != total {
+		t.Errorf("after %d entries: %v", taken, err)
+	}
+}
+
 func TestGroupWithAnotherProgramsPendingEntriesIsRefused(t *testing.T) {
 	s := newStream(t, testenv.Redis(t))
 	s.must("xadd", s.name, "*", "payload", "")
