@@ -22,6 +22,8 @@ type Rules struct {
 	CheckTarget func(target string) error
 	// Reserved reports whether a header steers the broker or belongs to the sink.
 	Reserved func(name string) bool
+	// MaxHeaderName, if set, bounds the name of an event's header.
+	MaxHeaderName int
 	// EscapeTarget and EscapeHeader may be nil.
 	EscapeTarget, EscapeHeader Escape
 }
@@ -72,6 +74,11 @@ func (m *Mapping) Target(e *event.Event) (string, error) {
 	target := t.Expand(e, m.rules.EscapeTarget)
 	if err := m.rules.CheckTarget(target); err != nil {
 		return "", retry.Reject(fmt.Errorf("cannot send to %.64q: %w; give the topic %q another target", target, err, e.Topic))
+	}
+	for name := range e.Headers {
+		if most := m.rules.MaxHeaderName; most > 0 && len(name) > most {
+			return "", retry.Reject(fmt.Errorf("the name of the header %.64q is over the destination's limit of %d bytes", name, most))
+		}
 	}
 	return target, retry.Reject(m.headers.Check(e, m.rules.Reserved))
 }

@@ -50,7 +50,7 @@ type Sink struct {
 func NewSink(url string, options SinkOptions) (_ *Sink, err error) {
 	s := new(Sink)
 	if s.servers, err = parseServers(url, options.Access); err == nil {
-		s.mapping, err = template.Compile(options.Mapping, template.Rules{CheckTarget: checkRoutingKey, Reserved: reserved, EscapeTarget: template.OneWord})
+		s.mapping, err = template.Compile(options.Mapping, rules)
 	}
 	if err == nil {
 		s.timeout, err = broker.Timeout(options.Timeout)
@@ -60,6 +60,12 @@ func NewSink(url string, options SinkOptions) (_ *Sink, err error) {
 	}
 	s.exchange, s.connections = s.servers.Query.Get("exchange"), broker.NewKeeper(s.servers, connect)
 	return s, nil
+}
+
+// With a longer name of a header, the client would close the connection under all other events.
+var rules = template.Rules{
+	CheckTarget: checkRoutingKey, Reserved: reserved, EscapeTarget: template.OneWord,
+	MaxHeaderName: maxName - (len("cloudEvents_") - len("ce-")),
 }
 
 func checkRoutingKey(key string) error {

@@ -161,18 +161,19 @@ func TestFullQueueHoldsNoOther(t *testing.T) {
 
 func TestUnsendableEventIsRejectedAlone(t *testing.T) {
 	q := newQueue(t, testenv.RabbitMQ(t), nil)
-	events := testenv.Run(q.name, "", 5)
+	events := testenv.Run(q.name, "", 6)
+	events[5].Headers = map[string]string{"ce-" + strings.Repeat("x", 243): "the longest name"}
 	events[0].Topic = strings.Repeat("x", 255)
-	for i, name := range []string{"CC", "BCC", "cloudEvents_id"} {
+	for i, name := range []string{"CC", "BCC", "cloudEvents_id", "ce-" + strings.Repeat("x", 244)} {
 		events[i+1].Headers = map[string]string{name: q.name}
 	}
 	outcomes := testenv.Send(t.Context(), newSink(t, q.url, rabbitmq.SinkOptions{Mapping: transport.Mapping{
 		Target: "shop.{topic}", Targets: map[string]string{q.name: q.name},
 	}}), events...)
-	for _, err := range outcomes[:4] {
+	for _, err := range outcomes[:5] {
 		testenv.WantOutcome(t, err, retry.Rejected)
 	}
-	if testenv.Require(t, outcomes[4]); len(q.messages()) != 1 {
+	if testenv.Require(t, outcomes[5]); len(q.messages()) != 1 {
 		t.Errorf("the queue has %d messages, want 1", len(q.taken))
 	}
 }
