@@ -1,8 +1,10 @@
 package handoff_test
 
 import (
+	"context"
 	"database/sql"
 	"errors"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -116,4 +118,35 @@ func TestDedupeKeyUnderStricterIsolation(t *testing.T) {
 		a.Must(again.Commit(ctx))
 	}
 	wantPayloads(a, "x x")
+}
+
+// The test would wait for a lock, and end with the context.
+func TestOpenTransactionWithDedupeKeysHoldsUpNoOtherKeyAndNoExpiry(t *testing.T) {
+	testapp.OnEachDialect(t, func(a *testapp.App) {
+		if a.Dialect == db.SQLite {
+			return // It has one writer.
+		}
+		ctx, cancel := context.WithTimeout(a.Context(), time.Minute)
+		defer cancel()
+		enqueue := func(first, end int) db.Tx {
+			var events []handoff.Event
+			for key := first; key < end; key++ {
+				events = append(events, deduped(strconv.Itoa(key), "x"))
+			}
+			tx, err := a.Pool.Begin(ctx, sql.LevelDefault)
+			a.Must(err)
+			a.Cleanup(tx.Rollback)
+			a.Must(a.Box.Enqueue(ctx, tx, events...))
+			return tx
+		}
+		a.Must(enqueue(0, 100).Commit(ctx))
+		a.Exec(`UPDATE handoff_claims SET expires_at = 1`)
+		open := enqueue(99, 150) // One repeat, and enough keys to tempt the planner to scan the table.
+		a.Must(enqueue(200, 201).Commit(ctx))
+		_, err := a.Store.ExpireClaims(ctx)
+		if a.Must(err); a.Count("handoff_claims") > 2 {
+			a.Errorf("%d claims are left, want the new one and at most the repeated one", a.Count("handoff_claims"))
+		}
+		a.Must(open.Commit(ctx))
+	})
 }

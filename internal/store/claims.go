@@ -83,7 +83,7 @@ func (id ClaimID) test() fragment { return splice(`high = ? AND low = ?`, id.hig
 
 // selectClaims reads the claims that pass the test into found.
 func (s *Store) selectClaims(test fragment, found map[ClaimID]*Claim) db.Statement {
-	statement := s.statement(`SELECT `+claimColumns+` FROM handoff_claims WHERE ?`, test)
+	statement := s.statement(`SELECT `+claimColumns+` FROM `+s.claims+` WHERE ?`, test)
 	statement.Row = func(row db.Row) error {
 		var (
 			c         Claim
@@ -254,6 +254,9 @@ const (
 func (s *Store) ExpireClaims(ctx context.Context) (more bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, expireTimeout)
 	defer cancel()
+	if s.name == db.MySQL {
+		return s.expireUnlocked(ctx)
+	}
 	var deleted int64
 	expired := s.deleteFirst(`handoff_claims`, splice(`expires_at < ?`, s.now), `expires_at`, ExpireRows)
 	err = s.write(ctx, counting(s.statement(`?`, expired), &deleted))

@@ -42,3 +42,26 @@ func (s *Store) takeMarked(ctx context.Context, tx db.Conn, claims []*Claim, kee
 	}
 	return nil
 }
+
+// expireUnlocked is [Store.ExpireClaims] where meeting a claim locks it. A plain delete would wait
+// for an application's transaction, and meanwhile hold up others with the rows that it has.
+func (s *Store) expireUnlocked(ctx context.Context) (more bool, err error) {
+	var (
+		id  ClaimID
+		ids []ClaimID
+	)
+	tx, err := s.begin(ctx, eachRow(s.statement(`SELECT high, low FROM handoff_claims FORCE INDEX (handoff_claims_expiry)
+		WHERE expires_at < ? ORDER BY expires_at LIMIT ? FOR UPDATE SKIP LOCKED`, s.now, int64(ExpireRows)),
+		func() { ids = append(ids, id) }, &id.high, &id.low))
+	if err != nil {
+		return false, err
+	}
+	defer tx.Rollback()
+	if len(ids) == 0 {
+		return false, nil
+	}
+	// With a list of keys a delete scans the table, whatever index is forced.
+	err = tx.Commit(ctx, s.statement(`DELETE handoff_claims FROM ? STRAIGHT_JOIN `+s.claims+` WHERE high = v.h AND low = v.l`, s.table(
+		columnOf("h", ids, func(id ClaimID) int64 { return id.high }), columnOf("l", ids, func(id ClaimID) int64 { return id.low }))))
+	return err == nil && len(ids) == ExpireRows, err
+}

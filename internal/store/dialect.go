@@ -47,6 +47,8 @@ type dialect struct {
 	inRanges func(columns fragment, ranges position.Ranges, where fragment, limit int64) fragment
 	// events is the log for a look-up by seq, and deleteEvents begins a delete by seq.
 	events, deleteEvents string
+	// claims is their table, for a look-up by whole keys.
+	claims string
 	// withEvent ends a query on a table v, and joins to each of its rows the event whose seq is v.source.
 	withEvent string
 	// deleteFirst deletes a bounded number of rows.
@@ -193,7 +195,7 @@ func rangeColumns(ranges position.Ranges) []column {
 func (d *dialect) withSubqueries(among func(expression string, query fragment) fragment, rowID string) *dialect {
 	d.deliverColumn, d.deliverAt = `deliver_at`, splice(`CASE WHEN deliver_at IS NOT NULL THEN ? END`, d.micros(`deliver_at`))
 	d.topicValue, d.integerType = `CAST(? AS text)`, `bigint`
-	d.events, d.deleteEvents = `handoff_events`, `DELETE FROM handoff_events`
+	d.events, d.deleteEvents, d.claims = `handoff_events`, `DELETE FROM handoff_events`, `handoff_claims`
 	d.in = func(expression string, c column) fragment {
 		return among(expression, splice(`SELECT v.`+c.name+` FROM ?`, d.table(c)))
 	}

@@ -78,6 +78,7 @@ var mysql = &dialect{
 		}
 		return query
 	},
+	claims:       `handoff_claims FORCE INDEX (PRIMARY)`, // A scan of a small table would lock all of it.
 	events:       mysqlEvents,
 	withEvent:    ` STRAIGHT_JOIN ` + mysqlEvents + ` WHERE seq = v.source`,
 	deleteEvents: `DELETE handoff_events FROM ` + mysqlEvents,

@@ -86,7 +86,9 @@ func (s *Store) LatestSends(ctx context.Context, limit int64) ([]*Send, error) {
 func (s *Store) PendingSends(ctx context.Context, after *Send, limit int64) ([]*Send, error) {
 	test := raw(`TRUE`)
 	if after != nil {
-		test = splice(`(created_at, high) > (?, ?)`, after.CreatedAt.UnixMicro(), after.ID.high)
+		// MySQL finds no range in the pair alone.
+		at := after.CreatedAt.UnixMicro()
+		test = splice(`created_at >= ? AND (created_at, high) > (?, ?)`, at, at, after.ID.high)
 	}
 	return s.selectSends(ctx, `NULL`, splice(`WHERE pending = 1 AND ? ORDER BY created_at, high LIMIT ?`, test, limit))
 }
