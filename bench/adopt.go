@@ -37,7 +37,7 @@ func adoptTable(t *trial, index bool) (figures, error) {
 		if err != nil {
 			return nil, err
 		}
-		if _, err := d.Exec(t.ctx, a.MissingIndex()); err != nil {
+		if _, err := d.Exec(t.ctx, a.MissingIndexes()[0]); err != nil {
 			return nil, err
 		}
 	}

@@ -109,8 +109,8 @@ func (a *adopter) lookUp(ctx context.Context) error {
 	}
 	if a.adoption == nil {
 		a.logger.Info("adopting", "order", adoption.Ordering)
-		if index := adoption.MissingIndex(); index != "" {
-			a.logger.Warn("each look for pending rows scans the table; add an index", "statement", index)
+		for _, index := range adoption.MissingIndexes() {
+			a.logger.Warn("each step's work grows with the table; add an index", "statement", index)
 		}
 	}
 	a.adoption, a.lookedUp = adoption, time.Now()

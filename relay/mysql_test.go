@@ -65,13 +65,11 @@ func TestNumberingPassesOverWhatAnOldSnapshotKeepsInTheIndex(t *testing.T) {
 	r.expectOnceInOrder(&sink, 5001)
 }
 
-func TestTheFirstRowsWithoutANumberAreFoundWithoutReadingTheRest(t *testing.T) {
-	const backlog = 40_000
-	r := onMySQL(t, "")
+// rowsReadBy returns how many rows MySQL's storage engine gave out for the job.
+func (r *rig) rowsReadBy(job func() error) int64 {
 	r.RawSQL.SetMaxOpenConns(1) // The counters are the connection's.
-	r.fill(backlog, `'t'`, `'k'`)
-	rowsRead := func() (sum int64) {
-		r.must(r.Pool.Run(t.Context(), db.Statement{SQL: `SHOW SESSION STATUS LIKE 'Handler_read%'`, Row: func(row db.Row) error {
+	count := func() (sum int64) {
+		r.must(r.Pool.Run(r.Context(), db.Statement{SQL: `SHOW SESSION STATUS LIKE 'Handler_read%'`, Row: func(row db.Row) error {
 			var n int64
 			err := row.Scan(new(string), &n)
 			sum += n
@@ -79,6 +77,15 @@ func TestTheFirstRowsWithoutANumberAreFoundWithoutReadingTheRest(t *testing.T) {
 		}}))
 		return sum
 	}
+	before := count()
+	r.must(job())
+	return count() - before
+}
+
+func TestTheFirstRowsWithoutANumberAreFoundWithoutReadingTheRest(t *testing.T) {
+	const backlog = 40_000
+	r := onMySQL(t, "")
+	r.fill(backlog, `'t'`, `'k'`)
 	for _, job := range []struct {
 		name string
 		run  func() error
@@ -90,9 +97,7 @@ func TestTheFirstRowsWithoutANumberAreFoundWithoutReadingTheRest(t *testing.T) {
 		{"ages", func() error { _, err := r.store.Ages(t.Context(), nil); return err }},
 		{"numbering", func() error { _, _, err := r.store.Number(t.Context()); return err }},
 	} {
-		before := rowsRead()
-		r.must(job.run())
-		if read := rowsRead() - before; read == 0 || read > backlog/2 {
+		if read := r.rowsReadBy(job.run); read == 0 || read > backlog/2 {
 			t.Errorf("%s read %d rows of %d", job.name, read, backlog)
 		}
 	}

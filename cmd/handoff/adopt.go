@@ -43,7 +43,7 @@ type adoptCommand struct {
 	jsonFlag
 	tableConfig
 	DryRun     bool `xor:"action" help:"Tell what would be sent, in which order, and which index is missing. Change nothing."`
-	Print      bool `xor:"action" env:"HANDOFF_ADOPT_PRINT" help:"Print the SQL of the trigger or the missing index. Change nothing."`
+	Print      bool `xor:"action" env:"HANDOFF_ADOPT_PRINT" help:"Print the SQL of the trigger or the missing indexes. Change nothing."`
 	Remove     bool `xor:"action" env:"HANDOFF_ADOPT_REMOVE" help:"Remove the trigger, and take the table out of the status."`
 	MaxPayload size `placeholder:"1MiB" help:"With --dry-run: the relay's largest payload."`
 }
@@ -135,13 +135,11 @@ func (c *adoptCommand) remove(ctx context.Context, in invocation, s *store.Store
 }
 
 func (c *adoptCommand) printSQL(ctx context.Context, in invocation, a *store.Adoption) (err error) {
-	statements := []string{}
+	statements := a.MissingIndexes()
 	if a.Table.Trigger {
 		if statements, _, err = a.TriggerSQL(ctx); err != nil {
 			return err
 		}
-	} else if index := a.MissingIndex(); index != "" {
-		statements = append(statements, index)
 	}
 	return c.print(in.out, statements, func() {
 		for _, statement := range statements {
@@ -161,8 +159,8 @@ func printPlan(in invocation, p admin.Plan) {
 		rows = append(rows, []any{"Trigger:", "would be installed, to copy each new row; the rows that are there now would not be sent"})
 	default:
 		index := "present"
-		if p.MissingIndex != "" {
-			index = "missing; run " + p.MissingIndex
+		if len(p.MissingIndexes) > 0 {
+			index = "missing; run " + strings.Join(p.MissingIndexes, "; ")
 		}
 		rows = append(rows, []any{"Index:", index}, []any{"Would send:", admin.Count(p.Pending, "row", "rows") + " where " + p.Condition})
 		if p.Neither > 0 {

@@ -34,7 +34,7 @@ func TestOperatorAdoptsATable(t *testing.T) {
 			adopt("by created_at, which is wrong where times tie", "--dry-run")
 		}
 		o.sql(adopt("CREATE INDEX", "--print"))
-		adopt(`"missing_index": ""`, "--dry-run", "--json")
+		adopt(`"missing_indexes": []`, "--dry-run", "--json")
 		adopt("Moved 1 row of")
 		adopt("Moved 0 rows of")
 

@@ -55,14 +55,14 @@ type Plan struct {
 	Neither  int64  `json:"neither"`
 	Ordered  bool   `json:"ordered"`
 	Ordering string `json:"ordering"`
-	// MissingIndex is the statement that creates it, or empty.
-	MissingIndex     string `json:"missing_index"`
-	TriggerInstalled bool   `json:"trigger_installed"`
+	// MissingIndexes are the statements that create them.
+	MissingIndexes   []string `json:"missing_indexes"`
+	TriggerInstalled bool     `json:"trigger_installed"`
 }
 
 // PlanAdoption only reads.
 func PlanAdoption(ctx context.Context, a *store.Adoption, maxPayload int) (p Plan, err error) {
-	p = Plan{Table: a.Table, Condition: a.Condition(), Ordered: a.Ordered, Ordering: a.Ordering, MissingIndex: a.MissingIndex()}
+	p = Plan{Table: a.Table, Condition: a.Condition(), Ordered: a.Ordered, Ordering: a.Ordering, MissingIndexes: a.MissingIndexes()}
 	if a.Table.Trigger {
 		name, err := a.Trigger(ctx)
 		p.TriggerInstalled = name != ""

@@ -162,14 +162,34 @@ func (a *Adoption) candidates(ctx context.Context, tx db.Conn, held map[int64]bo
 		c    candidate
 		size int64
 	)
-	err = tx.Run(ctx, eachRow(a.s.statement(`SELECT ?, ?, coalesce(?, 0) FROM ? WHERE ? AND ? ? LIMIT ?`,
-		a.selectHandle(), raw(a.lane()), raw(fmt.Sprintf(a.sql.size, a.sql.quote(a.payload.name))),
-		raw(a.table()), raw(a.pending), free, a.orderBy(), raw(fmt.Sprint(a.sql.rows))), func() {
+	err = tx.Run(ctx, eachRow(a.s.statement(`?`, a.firstPending(free)), func() {
 		if size < adoptBytes {
 			rows, size = append(rows, c), size+c.size
 		}
 	}, &c.handle, &c.lane, &c.size))
 	return rows, len(rows) == a.sql.rows || size >= adoptBytes, err
+}
+
+// firstPending selects the handle, lane and size of a step's worth of the pending rows that pass the test.
+func (a *Adoption) firstPending(test fragment) fragment {
+	columns := splice(`? AS h, ? AS l, coalesce(?, 0) AS s`, a.selectHandle(), raw(a.lane()), raw(fmt.Sprintf(a.sql.size, a.sql.quote(a.payload.name))))
+	limit := raw(fmt.Sprint(`LIMIT `, a.sql.rows))
+	first := func(pending string) fragment {
+		return splice(`SELECT ? FROM ? WHERE ? AND ? ? ?`, columns, raw(a.table()), raw(pending), test, a.orderBy(), limit)
+	}
+	if !a.readsEachStatus() || len(a.order) == 0 {
+		return first(a.pending)
+	}
+	var names []string
+	for i, column := range a.order {
+		names = append(names, fmt.Sprint("o", i))
+		columns = splice(`?, ?`, columns, raw(column+` AS `+names[i]))
+	}
+	var parts []fragment
+	for _, status := range a.statuses {
+		parts = append(parts, splice(`SELECT * FROM (?) part`, first(status)))
+	}
+	return splice(`SELECT h, l, s FROM (?) parts ORDER BY `+strings.Join(names, ", ")+` ?`, join(" UNION ALL ", parts), limit)
 }
 
 func (a *Adoption) selectHandle() fragment {
@@ -227,9 +247,12 @@ func (a *Adoption) byHandle(handles []any) (table, chosen fragment) {
 		chosen = splice(`? IN (?)`, column, fragment{placeholderList(len(values)), values})
 	}
 	if !a.handle.primary {
-		return raw(a.table()), splice(`? AND ?`, chosen, raw(a.pending))
+		chosen = splice(`? AND ?`, chosen, raw(a.pending))
 	}
-	return raw(a.table() + a.sql.byPrimary), chosen
+	if index := a.handleIndex(); index != "" && a.sql.forceIndex != "" {
+		return raw(a.table() + fmt.Sprintf(a.sql.forceIndex, a.sql.quote(index))), chosen
+	}
+	return raw(a.table()), chosen
 }
 
 // CheckValues refuses a status column whose values were not given, and are not the usual ones.

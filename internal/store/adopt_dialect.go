@@ -17,6 +17,8 @@ type adoptDialect struct {
 	// columns yields a [field] for each column, with the name of its type, which classes sorts.
 	columns func(schema, name string) fragment
 	classes map[string]class
+	// indexes yields the name, a column and the condition of each usable index, with its columns in order.
+	indexes func(schema, name string) fragment
 	// triggers yields the names of the table's triggers that fire.
 	triggers func(schema, name string) fragment
 	// whereabouts yields the schema of the log, and the account as GRANT wants it.
@@ -34,8 +36,8 @@ type adoptDialect struct {
 	place string
 	// untypedLiterals says that a quoted number takes the type of its column.
 	untypedLiterals bool
-	// byPrimary follows a table's name, for a look-up by its primary key.
-	byPrimary string
+	// forceIndex follows a table's name, where a scan would wait for the rows of open transactions. It may be empty.
+	forceIndex string
 	// lockRows ends a query. It is empty where a transaction excludes all others.
 	lockRows string
 	// rows bounds a step.
@@ -84,11 +86,15 @@ var adoptDialects = map[db.Dialect]*adoptDialect{
 					EXISTS (SELECT FROM pg_sequence WHERE seqcache = 1 AND seqincrement = 1
 						AND seqrelid = pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass),
 					EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisprimary AND indnkeyatts = 1 AND indkey[0] = attnum),
-					NOT attnotnull,
-					EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisvalid
-						AND (indkey[0] = attnum OR strpos(pg_get_expr(indpred, indrelid), attname::text) > 0))
+					NOT attnotnull
 				FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
 				WHERE attrelid = ? AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, postgresTable(schema, name))
+		},
+		indexes: func(schema, name string) fragment {
+			return splice(`SELECT indexrelid::text, coalesce(attname::text, ''), coalesce(pg_get_expr(indpred, indrelid), '')
+				FROM pg_index CROSS JOIN unnest(indkey::int2[]) WITH ORDINALITY k(number, place)
+					LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = number
+				WHERE indrelid = ? AND indisvalid AND place <= indnkeyatts ORDER BY indexrelid, place`, postgresTable(schema, name))
 		},
 		classes: classes(map[class]string{integerClass: "int2 int4 int8", booleanClass: "bool", binaryClass: "bytea",
 			objectClass: "oid", instantClass: "timestamptz", localClass: "timestamp date"}),
@@ -121,9 +127,17 @@ var adoptDialects = map[db.Dialect]*adoptDialect{
 			return splice(`SELECT column_name, data_type, extra LIKE '%auto_increment%',
 					column_name = coalesce((SELECT max(column_name) FROM information_schema.statistics
 						WHERE ? AND index_name = 'PRIMARY' HAVING count(*) = 1), ''),
-					is_nullable = 'YES',
-					column_name IN (SELECT column_name FROM information_schema.statistics WHERE ? AND seq_in_index = 1 AND column_name IS NOT NULL)
-				FROM information_schema.columns WHERE ? ORDER BY ordinal_position`, of, of, of)
+					is_nullable = 'YES'
+				FROM information_schema.columns WHERE ? ORDER BY ordinal_position`, of, of)
+		},
+		// InnoDB ends each index with the columns of the primary key that it lacks.
+		indexes: func(schema, name string) fragment {
+			return splice(`WITH parts AS (SELECT index_name AS name, coalesce(column_name, '') AS part, seq_in_index AS place
+					FROM information_schema.statistics WHERE table_schema = ? AND table_name = ? AND index_type = 'BTREE')
+				SELECT name, part, '' FROM (SELECT name, part, place FROM parts UNION ALL
+					SELECT i.name, p.part, p.place + 100 FROM parts i, parts p WHERE i.place = 1 AND p.name = 'PRIMARY'
+						AND NOT EXISTS (SELECT 1 FROM parts own WHERE own.name = i.name AND own.part = p.part)) whole
+				ORDER BY name, place`, schema, name)
 		},
 		classes: classes(map[class]string{integerClass: "smallint mediumint int bigint", booleanClass: "tinyint bit",
 			binaryClass: "binary varbinary tinyblob blob mediumblob longblob", instantClass: "timestamp", localClass: "datetime date"}),
@@ -143,7 +157,7 @@ var adoptDialects = map[db.Dialect]*adoptDialect{
 		createdAt: `least(coalesce(timestampadd(MICROSECOND, nullif(unix_timestamp(%s), 0) * 1000000, CAST('1970-01-01' AS datetime(6))),
 			utc_timestamp(6)), utc_timestamp(6))`,
 		lane: `CAST(conv(left(sha2(%s, 256), 15), 16, 10) AS signed)`, handle: `%s`,
-		byPrimary: ` FORCE INDEX (PRIMARY)`, lockRows: ` FOR UPDATE SKIP LOCKED`,
+		forceIndex: ` FORCE INDEX (%s)`, lockRows: ` FOR UPDATE SKIP LOCKED`,
 		rows: 999, // MariaDB turns a longer list into a join.
 		impatient: db.Statement{
 			SQL:  `SET @handoff_lock_wait = @@session.lock_wait_timeout, SESSION lock_wait_timeout = 3`,
@@ -157,11 +171,14 @@ var adoptDialects = map[db.Dialect]*adoptDialect{
 		},
 		// The rowid is listed first, so that it is the handle and the order wherever there is one.
 		columns: func(_, name string) fragment {
-			return splice(`SELECT 'rowid', 'integer', TRUE, TRUE, FALSE, FALSE FROM pragma_table_list WHERE schema = 'main' AND name = ? AND NOT wr
-				UNION ALL SELECT c.name, c.type, FALSE, c.pk = 1 AND (SELECT max(pk) FROM pragma_table_info(?)) = 1, NOT c."notnull",
-					EXISTS (SELECT 1 FROM sqlite_master m, pragma_index_info(m.name) i WHERE m.type = 'index' AND m.tbl_name = ?
-						AND (i.seqno = 0 AND i.name = c.name OR m.sql LIKE '%WHERE%' || c.name || '%'))
-				FROM pragma_table_info(?) c`, name, name, name, name)
+			return splice(`SELECT 'rowid', 'integer', TRUE, TRUE, FALSE FROM pragma_table_list WHERE schema = 'main' AND name = ? AND NOT wr
+				UNION ALL SELECT c.name, c.type, FALSE, c.pk = 1 AND (SELECT max(pk) FROM pragma_table_info(?)) = 1, NOT c."notnull"
+				FROM pragma_table_info(?) c`, name, name, name)
+		},
+		indexes: func(_, name string) fragment {
+			return splice(`SELECT l.name, coalesce(i.name, iif(i.cid = -1, 'rowid', '')), iif(l.partial, substr(m.sql, instr(upper(m.sql), 'WHERE')), '')
+				FROM pragma_index_list(?) l JOIN pragma_index_xinfo(l.name) i LEFT JOIN sqlite_master m ON m.name = l.name
+				ORDER BY l.name, i.seqno`, name)
 		},
 		classes: classes(map[class]string{integerClass: "int integer smallint bigint", booleanClass: "bool boolean",
 			binaryClass: "blob", localClass: "timestamp datetime date"}),

@@ -61,25 +61,6 @@ func (a *Adoption) CountNeither(ctx context.Context) (rows int64, err error) {
 // Condition returns the test for a pending row.
 func (a *Adoption) Condition() string { return a.pending }
 
-// MissingIndex returns the statement that spares each look for pending rows a scan of the table, or "" if none is needed.
-func (a *Adoption) MissingIndex() string {
-	if a.Table.Trigger || a.marker.indexed {
-		return ""
-	}
-	marker := []string{a.sql.quote(a.marker.name)}
-	create, columns, where := `CREATE INDEX `, a.indexBy, ` WHERE `+a.pending
-	switch {
-	case a.s.name == db.MySQL:
-		columns, where = append(marker, columns...), ""
-	case len(columns) == 0:
-		columns = marker
-	}
-	if a.s.name == db.Postgres {
-		create += `CONCURRENTLY `
-	}
-	return create + a.sql.quote(fmt.Sprintf("%.50s_pending", a.name)) + ` ON ` + a.table() + ` (` + strings.Join(columns, ", ") + `)` + where
-}
-
 func reportName(table string) string { return fmt.Sprintf("(table %016x)", hashOf(table)) }
 
 // Report records that a relay adopts the table for the time being, and what keeps it from that, if anything.

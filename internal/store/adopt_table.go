@@ -50,9 +50,8 @@ const (
 type field struct {
 	name  string
 	class class
-	// serial says that the database numbers the rows, primary that the column is the whole primary key,
-	// and indexed that an index starts with it or is restricted by it.
-	serial, primary, nullable, indexed bool
+	// serial says that the database numbers the rows, and primary that the column is the whole primary key.
+	serial, primary, nullable bool
 }
 
 // An Adoption is a table whose columns have been looked up.
@@ -67,6 +66,7 @@ type Adoption struct {
 	sql           *adoptDialect
 	schema, name  string
 	fields        []field
+	indexes       []tableIndex
 	id, topic     field
 	key, kind     field
 	payload, time field
@@ -74,11 +74,13 @@ type Adoption struct {
 	marker        field
 	// handle finds a row again.
 	handle field
-	// pending tests a row and done is the marker's next value. order may be empty, and indexBy is the part of it
-	// that an index can hold.
-	pending, done  string
-	order, indexBy []string
-	guessedValues  bool
+	// pending tests a row and done is the marker's next value. statuses has a test for each pending value, if there are several.
+	pending, done string
+	statuses      []string
+	// order may be empty, and orderedBy is its first column.
+	order         []string
+	orderedBy     field
+	guessedValues bool
 }
 
 // usualTables are tried when no name is given.
@@ -92,7 +94,7 @@ func (s *Store) Adopt(ctx context.Context, t Table) (*Adoption, error) {
 		err = a.mapColumns()
 	}
 	if err == nil && !a.Table.Trigger {
-		err = errors.Join(a.chooseValues(), a.chooseOrder())
+		err = errors.Join(a.chooseValues(), a.chooseOrder(), a.findIndexes(ctx))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("table %.200q %w", cmp.Or(a.Table.Name, "outbox"), err)
@@ -150,7 +152,7 @@ func (a *Adoption) find(ctx context.Context) error {
 	if err := a.s.pool.Run(ctx, eachRow(a.s.statement(`?`, a.sql.columns(a.schema, a.name)), func() {
 		f.class = cmp.Or(a.sql.classes[strings.ToLower(kind)], otherClass)
 		a.fields = append(a.fields, f)
-	}, &f.name, &kind, &f.serial, &f.primary, &f.nullable, &f.indexed)); err != nil {
+	}, &f.name, &kind, &f.serial, &f.primary, &f.nullable)); err != nil {
 		return fmt.Errorf("cannot be looked up: %w", err)
 	}
 	return plain(a.Table.Name)
@@ -309,6 +311,9 @@ func (a *Adoption) chooseValues() error {
 	}
 	if a.done, a.pending = values[0], marker+` = `+values[1]; len(values) > 2 {
 		a.pending = marker + ` IN (` + strings.Join(values[1:], ", ") + `)`
+		for _, value := range slices.Compact(slices.Sorted(slices.Values(values[1:]))) {
+			a.statuses = append(a.statuses, marker+` = `+value)
+		}
 	}
 	return nil
 }
@@ -331,7 +336,7 @@ func (a *Adoption) chooseOrder() error {
 		by = a.handle
 	}
 	if by.name != "" {
-		a.order, a.indexBy = []string{a.sql.quote(by.name)}, []string{a.sql.quote(by.name)}
+		a.order, a.orderedBy = []string{a.sql.quote(by.name)}, by
 	}
 	const remedy = "; for a sure order add a column that the database numbers"
 	switch {
@@ -352,9 +357,6 @@ func (a *Adoption) chooseOrder() error {
 		a.order = append(a.order, a.sql.quote(a.handle.name))
 	default:
 		a.order = append(a.order, a.sql.place)
-	}
-	if by.name == "rowid" && by.serial {
-		a.indexBy = nil // Every index of SQLite ends with it.
 	}
 	return plain(by.name)
 }
