@@ -84,10 +84,10 @@ func TestOpenInsertDelaysNoOtherRowOfATableWhoseKeyHasTwoColumns(t *testing.T) {
 		}
 		r.exec(`CREATE TABLE outbox (id bigint NOT NULL, aggregate_id varchar(9), payload text, status varchar(9),
 			created_at timestamp NOT NULL, PRIMARY KEY (created_at, id))`)
-		r.exec(manyRows)
-		r.exec(`DELETE FROM outbox WHERE id >= 2000`)
-		a := r.indexed(severalStatuses, 2)
-		r.must(r.begin().Run(r.Context(), db.Statement{SQL: `INSERT INTO outbox VALUES (2000, 'other', '', 'NEW', '2020-01-01')`}))
+		r.exec(manyRows + ` WHERE a.i * 150 + b.i < 1100`) // So few that a scan looks cheap.
+		r.exec(`UPDATE outbox SET status = 'NEW'`)
+		a := r.indexed(store.Table{Name: "outbox", Pending: []string{"NEW"}, Done: "SENT"}, 2)
+		r.must(r.begin().Run(r.Context(), db.Statement{SQL: `INSERT INTO outbox VALUES (1100, 'other', '', 'NEW', '2020-01-01')`}))
 		ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
 		defer cancel()
 		for more := true; more; {
@@ -95,8 +95,8 @@ func TestOpenInsertDelaysNoOtherRowOfATableWhoseKeyHasTwoColumns(t *testing.T) {
 			r.must(err)
 			more = move.More
 		}
-		if n := r.number(`SELECT count(*) FROM handoff_events`); n != 2000 {
-			r.Errorf("%d rows were moved, want 2000", n)
+		if n := r.number(`SELECT count(*) FROM handoff_events`); n != 1100 {
+			r.Errorf("%d rows were moved, want 1100", n)
 		}
 	})
 }
