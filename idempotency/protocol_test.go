@@ -256,3 +256,18 @@ func TestRequestsDeleteExpiredClaimsInSmallSteps(t *testing.T) {
 		want(a, protect(a, idempotency.Options{}), request("kept", "tea"), "201 replayed")
 	})
 }
+
+func TestHandlerThatHidesTheEndOfItsTransactionStoresNoAnswer(t *testing.T) {
+	testapp.OnEachDialect(t, func(a *testapp.App) {
+		careless := idempotency.Handle(a.Box, byUser, func(w http.ResponseWriter, r *http.Request, tx db.Tx) error {
+			err := ordering(a)(w, r, tx)
+			a.LoseTransaction(r.Context(), tx)
+			return err
+		}, idempotency.Options{Logger: slog.New(slog.DiscardHandler)})
+		want(a, careless, request("k", "tea"), "500 internal")
+		want(a, protect(a, idempotency.Options{}), request("k", "tea"), "201 stored")
+		if a.Count("effects") != 1 || a.Count("handoff_events") != 1 {
+			a.Errorf("%d effects and %d events, want one of each", a.Count("effects"), a.Count("handoff_events"))
+		}
+	})
+}

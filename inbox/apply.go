@@ -77,7 +77,7 @@ func (c *Consumer) applyAlone(ctx context.Context, e event.Event, parked bool) (
 		return retry.Reject(errTooOld)
 	}
 	if err = c.call(ctx, tx, &e); err == nil {
-		err = tx.Commit(ctx)
+		err = c.store.CommitLent(ctx, tx)
 	}
 	if tx.Rollback(); err != nil && ctx.Err() == nil {
 		if _, down := c.store.Now(ctx); down != nil && ctx.Err() == nil {

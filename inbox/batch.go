@@ -106,7 +106,7 @@ func (b *batch) try(ctx context.Context, messages []*message) (at int, err error
 		return len(messages), nil
 	}
 	// It fails for a deferred constraint, or for an error that a handler kept to itself.
-	switch err := tx.Commit(ctx); {
+	switch err := b.store.CommitLent(ctx, tx); {
 	case err == nil:
 		b.applied = len(called)
 		return len(messages), nil

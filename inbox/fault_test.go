@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -153,5 +154,23 @@ func TestWebhookAnswersOnlyAfterTheCommit(t *testing.T) {
 		if stop(); a.Pgx != nil {
 			testenv.WantOutcome(a, testenv.Send(a.Context(), first, testenv.Event("orders"))[0], retry.Failed, http.StatusText(http.StatusServiceUnavailable))
 		}
+	})
+}
+
+func TestHandlerThatHidesTheEndOfItsTransactionLosesNoEvent(t *testing.T) {
+	testapp.OnEachDialect(t, func(a *testapp.App) {
+		var hidden atomic.Bool
+		s := newSource("a1", "b1", "c1")
+		start(a, s, gate(a, s, func(ctx context.Context, tx db.Tx, e handoff.Event) error {
+			if e.ID != "c1" || hidden.Swap(true) {
+				return record(ctx, tx, e)
+			}
+			if a.LoseTransaction(ctx, tx); a.Dialect != db.SQLite { // There the next statement would commit by itself.
+				_ = record(ctx, tx, e)
+			}
+			return nil
+		}), inbox.Options{Workers: 1})
+		a.Until("each event to be applied", func() bool { return s.unacknowledged() == 0 && a.Count("handoff_parked") == 0 })
+		a.WantEffects("a1 b1 c1")
 	})
 }

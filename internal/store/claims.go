@@ -140,9 +140,9 @@ func (s *Store) BeginClaim(ctx context.Context, isolation sql.IsolationLevel, id
 		}
 		test.sql += ` AND ` + cmp.Or(s.anyPlan, "TRUE")
 	}
-	tx, err := s.pool.Begin(ctx, isolation, append(first, s.selectClaims(test, found))...)
+	tx, err := s.beginLent(ctx, isolation, append(first, s.selectClaims(test, found))...)
 	if err != nil {
-		return nil, nil, explainMissing(err)
+		return nil, nil, err
 	}
 	if found[id] != nil || !locked {
 		tx.Rollback()
@@ -158,7 +158,7 @@ func (s *Store) CommitClaim(ctx context.Context, tx db.Tx, c Claim, keep time.Du
 	for topic, key := range event.KeysOf(ctx) {
 		keys = append(append(keys, keyTie("", key)...), keyTie(topic, key)...)
 	}
-	return tx.Commit(ctx, s.statement(`INSERT INTO handoff_claims (high, low, fingerprint, created_at, expires_at, event_keys, result)
+	return s.CommitLent(ctx, tx, s.statement(`INSERT INTO handoff_claims (high, low, fingerprint, created_at, expires_at, event_keys, result)
 		VALUES (?, ?, ?, ?, ? + ?, ?, ?)`, c.ID.high, c.ID.low, c.Fingerprint, s.now, s.now, keep.Microseconds(), keys, c.Result))
 }
 

@@ -35,7 +35,7 @@ type InboxView struct {
 	Held map[int64]bool
 }
 
-// BeginInbox opens a transaction for a consumer's handler.
+// BeginInbox opens a transaction for a consumer's handler, which [Store.CommitLent] ends.
 func (s *Store) BeginInbox(ctx context.Context, consumer string, laneIDs []int64) (db.Tx, InboxView, error) {
 	var (
 		view    = InboxView{Held: map[int64]bool{}}
@@ -47,9 +47,9 @@ func (s *Store) BeginInbox(ctx context.Context, consumer string, laneIDs []int64
 		first = append(first, s.byIndex(eachRow(s.selectHeld(laneIDs), func() { view.Held[id] = true }, &id))...)
 	}
 	// Under a stricter level, a claim that another process commits meanwhile would fail the whole batch.
-	tx, err := s.pool.Begin(ctx, sql.LevelReadCommitted, first...)
+	tx, err := s.beginLent(ctx, sql.LevelReadCommitted, first...)
 	view.Now = timeOf(now)
-	return tx, view, explainMissing(err)
+	return tx, view, err
 }
 
 // A Parking is a received event that its consumer has not applied.

@@ -3,6 +3,7 @@ package testapp
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -123,5 +124,33 @@ func (a *App) WantEffects(want string) {
 	a.Helper()
 	if got := a.Effects(); got != want {
 		a.Fatalf("the effects are %q, want %q", got, want)
+	}
+}
+
+// LoseTransaction has the database end tx, and keeps the error to itself as a careless handler would.
+// On MySQL tx is the victim of a deadlock.
+func (a *App) LoseTransaction(ctx context.Context, tx db.Conn) {
+	run := func(conn db.Conn, sql string) error { return conn.Run(ctx, db.Statement{SQL: sql}) }
+	var err error
+	switch a.Dialect {
+	case db.Postgres:
+		err = run(tx, `SELECT 1 / 0`)
+	case db.SQLite:
+		err = run(tx, `INSERT OR ROLLBACK INTO effects (name) VALUES (NULL)`)
+	case db.MySQL:
+		// InnoDB ends the transaction that has written less, whichever closes the circle.
+		rival, waited := a.Begin(), make(chan error)
+		err = errors.Join(run(tx, `INSERT INTO effects VALUES (-1, 'lost')`), run(rival, `INSERT INTO effects
+			WITH RECURSIVE d(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM d WHERE i < 500) SELECT -i, 'rival' FROM d`))
+		if err != nil {
+			a.Error(err)
+		}
+		go func() { waited <- run(rival, `DELETE FROM effects WHERE n = -1`) }()
+		err = run(tx, `DELETE FROM effects WHERE n = -2`)
+		<-waited
+		rival.Rollback()
+	}
+	if err == nil {
+		a.Error("the transaction goes on")
 	}
 }
