@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -46,6 +47,13 @@ type answer struct {
 
 func (a answer) isAbsence() bool {
 	return a.status == http.StatusNotFound || a.status == http.StatusGone
+}
+
+var pageType = regexp.MustCompile(`(?i)^(text/html|application/xhtml)`)
+
+// isPage takes the content type's word only for markup, since many APIs leave theirs at text/html.
+func (a answer) isPage() bool {
+	return isHTML(a.body) || pageType.MatchString(a.header.Get("Content-Type")) && bytes.HasPrefix(bytes.TrimSpace(withoutBOM(a.body)), []byte("<"))
 }
 
 func (o Options) transport() *http.Transport {
@@ -143,11 +151,16 @@ func (c *client) get(ctx context.Context, address string) (any, answer, error) {
 }
 
 // forOneWrite makes a transport fit for a write. Its connection is a new one, because net/http itself resends
-// a request with an Idempotency-Key when a used one breaks. No byte leaves while held is false.
+// a request with an Idempotency-Key when a used one breaks. It is the only one, because HTTP/2 resends after some resets.
+// No byte leaves while held is false.
 func forOneWrite(t *http.Transport, held func() bool) *http.Transport {
 	dial := t.DialContext
 	t.DisableKeepAlives = true
+	var dialed atomic.Bool
 	t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if dialed.Swap(true) {
+			return nil, net.ErrClosed
+		}
 		conn, err := dial(ctx, network, address)
 		if err != nil {
 			return nil, err

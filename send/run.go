@@ -142,11 +142,11 @@ func (r *run) attempt(ctx context.Context) error {
 func (r *run) judge(a answer) error {
 	wantsJSON := jsonType.MatchString(r.Request.Header.Get("Content-Type")) && !strings.Contains(r.Request.Header.Get("Accept"), "html")
 	switch {
-	case a.refusal == nil && wantsJSON && isHTML(a.body):
+	case a.refusal == nil && wantsJSON && a.isPage():
 		return hopelessError{errors.New("the answer is an HTML page where JSON was expected, perhaps a login page")}
 	case a.status/100 == 3:
 		return hopelessError{fmt.Errorf("%w; redirects are not followed", a.refusal)}
-	case a.refusal == nil || len(a.body) == 0 || isHTML(a.body):
+	case a.refusal == nil || len(a.body) == 0 || a.isPage():
 		return a.refusal
 	}
 	return fmt.Errorf("%w: %s", a.refusal, clip(strings.Join(strings.Fields(r.client.scrub(string(a.body))), " ")))

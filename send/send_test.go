@@ -1,6 +1,9 @@
 package send
 
 import (
+	"crypto/tls"
+	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -8,6 +11,8 @@ import (
 	"testing"
 	"time"
 	_ "time/tzdata"
+
+	"golang.org/x/net/http2"
 )
 
 func TestSlot(t *testing.T) {
@@ -93,5 +98,30 @@ func TestRepeatedSecretParameterKeepsEachValue(t *testing.T) {
 	}
 	if !strings.HasSuffix(sent, "?tag_key=a&tag_key=b") || strings.Contains(d.Request.URL, "=a") {
 		t.Errorf("%s is sent as %s", d.Request.URL, sent)
+	}
+}
+
+// net/http sends a request again when HTTP/2 resets its stream like this, though the server may have applied it.
+func TestOneWriteIsOneRequestAfterAStreamReset(t *testing.T) {
+	var requests atomic.Int32
+	server := httptest.NewUnstartedServer(nil)
+	server.EnableHTTP2 = true
+	server.Config.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": func(_ *http.Server, conn *tls.Conn, _ http.Handler) {
+		_, err := io.ReadFull(conn, make([]byte, len(http2.ClientPreface)))
+		framer := http2.NewFramer(conn, conn)
+		for err = errors.Join(err, framer.WriteSettings()); err == nil; {
+			var frame http2.Frame
+			if frame, err = framer.ReadFrame(); err == nil && frame.Header().Type == http2.FrameHeaders {
+				requests.Add(1)
+				err = framer.WriteRSTStream(frame.Header().StreamID, http2.ErrCodeProtocol)
+			}
+		}
+	}}
+	server.StartTLS()
+	defer server.Close()
+	options, c := Options{TLS: server.Client().Transport.(*http.Transport).TLSClientConfig}, &client{timeout: 20 * time.Second}
+	a, err := c.exchange(t.Context(), forOneWrite(options.transport(), func() bool { return true }), http.MethodPost, server.URL, http.Header{}, nil)
+	if err == nil || !a.leavesDoubt() || requests.Load() != 1 {
+		t.Errorf("%d requests were sent, with %+v and %v", requests.Load(), a, err)
 	}
 }

@@ -127,6 +127,13 @@ func TestSendTakesNoLoginPageForSuccess(t *testing.T) {
 	b.answerWrites(http.StatusOK, "<html>Log in</html>")
 	b.expect(exitQueued, "HTML page", b.plain()...)
 	b.has(0, 1)
+
+	b = newBlog(t)
+	b.behave(func(w http.ResponseWriter, _ *http.Request, _ int, _ http.HandlerFunc) {
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		fmt.Fprint(w, `<meta http-equiv="refresh" content="0;url=/login">`)
+	})
+	b.expect(exitQueued, "HTML page", b.plain()...)
 }
 
 func TestSendVerdictsAreTrue(t *testing.T) {
