@@ -1,6 +1,8 @@
 package webhook_test
 
 import (
+	"crypto/tls"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
@@ -85,4 +87,22 @@ func TestSigningSecretAndTokenRotateWithoutARestart(t *testing.T) {
 	testenv.WantOutage(t, send(t, sink), true, "is empty")
 	save(newSecret + "\n")
 	testenv.Require(t, send(t, sink))
+}
+
+// The refusal races with the request, and often shows only as a broken connection.
+func TestRefusedCertificateStaysAnOutage(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	server.EnableHTTP2, server.Config.ErrorLog = true, log.New(io.Discard, "", 0)
+	server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	sink := newSink(t, server.URL, webhook.SinkOptions{Access: transport.Access{TLS: server.Client().Transport.(*http.Transport).TLSClientConfig}})
+	e := testenv.Event("orders")
+	e.Payload = make([]byte, 200_000)
+	testenv.Eventually(t, "the refusal", func() bool {
+		return strings.Contains(fmt.Sprint(testenv.Send(t.Context(), sink, e)), "certificate required")
+	})
+	for range 100 {
+		testenv.WantOutage(t, testenv.Send(t.Context(), sink, e)[0], true)
+	}
 }

@@ -63,6 +63,8 @@ type Sink struct {
 	// client is no http.Client, which would follow redirects and put the URL into its errors.
 	client *http.Transport
 	closed atomic.Bool
+	// refused says that the receiver's last word was a TLS alert.
+	refused atomic.Bool
 }
 
 // NewSink returns a sink for an http or https URL, whose user and password become basic authentication.
@@ -152,6 +154,7 @@ func (s *Sink) post(ctx context.Context, e *transport.Event) error {
 	response, err := s.client.RoundTrip(request)
 	switch {
 	case err == nil:
+		s.refused.Store(false)
 	case !connected.Load() && !errors.Is(ctx.Err(), context.Canceled):
 		return retry.Unreachable(fmt.Errorf("cannot connect: %w", err))
 	case ctx.Err() != nil:
@@ -159,7 +162,7 @@ func (s *Sink) post(ctx context.Context, e *transport.Event) error {
 	case attempt.Err() != nil:
 		return fmt.Errorf("no answer in %v: %w", s.timeout, attempt.Err())
 	default:
-		return brokenExchange(err)
+		return s.brokenExchange(err)
 	}
 	if response.ContentLength != 0 {
 		defer time.AfterFunc(drainTimeout, cancel).Stop()
@@ -175,12 +178,16 @@ func (s *Sink) post(ctx context.Context, e *transport.Event) error {
 
 // brokenExchange explains an error on an open connection. It spends an attempt, since the event itself
 // may be what crashes the receiver.
-func brokenExchange(err error) error {
+func (s *Sink) brokenExchange(err error) error {
 	network, ok := errors.AsType[*net.OpError](err)
 	switch {
 	case ok && network.Op == "remote error":
 		// TLS 1.3 refuses a client certificate only after the handshake.
+		s.refused.Store(true)
 		return retry.Unreachable(fmt.Errorf("cannot connect: %w", network))
+	case s.refused.Load():
+		// The alert races with the request, and can be lost.
+		return retry.Unreachable(errors.New("cannot connect: the receiver still hangs up; check the client certificate"))
 	case ok:
 		return fmt.Errorf("the connection broke before an answer: %w", network)
 	default:
