@@ -62,11 +62,11 @@ func TestSeveralPendingValuesKeepOneOrderWithoutReadingTheBacklog(t *testing.T) 
 		step := func() error { _, err := a.Move(r.Context()); return err }
 		if r.Dialect != db.MySQL {
 			r.must(step())
-		} else if read := r.rowsReadBy(step); read > 20_000 {
+		} else if read := r.rowsReadBy(step); read > 10_000 {
 			r.Errorf("one step read %d rows", read)
 		}
 		events, err := r.store.Events(r.Context(), r.Pool, "*")
-		if r.must(err); len(events) < 999 {
+		if r.must(err); len(events) < 256 {
 			r.Fatalf("%d rows were moved", len(events))
 		}
 		for i, e := range events {
@@ -99,4 +99,43 @@ func TestOpenInsertDelaysNoOtherRowOfATableWhoseKeyHasTwoColumns(t *testing.T) {
 			r.Errorf("%d rows were moved, want 1100", n)
 		}
 	})
+}
+
+func TestAdviceOnPostgresKnowsPartitionsAndTheConditionsOfIndexes(t *testing.T) {
+	r := onPostgres(t)
+	r.exec(`CREATE TABLE outbox (id uuid NOT NULL, payload text, sent_at timestamptz, created_at timestamptz) PARTITION BY RANGE (created_at)`)
+	r.exec(`CREATE INDEX ON outbox (created_at) WHERE sent_at IS NOT NULL`)
+	r.indexed(store.Table{Name: "outbox"}, 2)
+}
+
+func TestAdoptOnPostgresReadsOneStepsRowsThoughItsStatisticsAreOld(t *testing.T) {
+	const backlog = 20_000
+	r := onPostgres(t)
+	r.exec(`CREATE TABLE outbox (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), aggregate_id text, payload text, sent_at timestamptz,
+		created_at timestamptz DEFAULT clock_timestamp()) WITH (autovacuum_enabled = off)`)
+	a := r.indexed(store.Table{Name: "outbox"}, 1)
+	r.exec(`INSERT INTO outbox (sent_at) SELECT now() FROM generate_series(1, 5000)`)
+	r.exec(`ANALYZE outbox`)
+	r.exec(fmt.Sprintf(`INSERT INTO outbox (aggregate_id) SELECT 'k' FROM generate_series(1, %d)`, backlog))
+	// The counter is the transaction's, so a trigger notes it.
+	r.exec(`CREATE TABLE seen (n bigint)`)
+	r.exec(`CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+		'BEGIN INSERT INTO seen VALUES (pg_stat_get_xact_tuples_returned(''outbox_pending''::regclass)); RETURN NULL; END'`)
+	r.exec(`CREATE TRIGGER note AFTER UPDATE ON outbox EXECUTE FUNCTION note()`)
+	r.wantMove(a, 256)
+	if read := r.number(`SELECT max(n) FROM seen`); read < 256 || read > backlog/2 {
+		t.Errorf("one step read %d pending rows", read)
+	}
+}
+
+func TestAdoptBoundsAStepByThePayloadsRealSize(t *testing.T) {
+	r := onPostgres(t)
+	const half = `repeat('x', 512 * 1024)`
+	for kind, value := range map[string]string{"text": half, "jsonb": `to_jsonb(` + half + `)`, "oid": `lo_from_bytea(0, ` + half + `::bytea)`} {
+		r.exec(`CREATE TABLE t_` + kind + ` (id serial PRIMARY KEY, payload ` + kind + `, sent boolean DEFAULT FALSE)`)
+		r.exec(`INSERT INTO t_` + kind + ` (payload) SELECT ` + value + ` FROM generate_series(1, 40)`)
+		a := r.adoption(store.Table{Name: "t_" + kind})
+		r.wantMove(a, 32)
+		r.wantMove(a, 8)
+	}
 }

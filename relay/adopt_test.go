@@ -97,7 +97,7 @@ func TestAdoptUnderstandsEachKindOfMarker(t *testing.T) {
 			c.table.Name = fmt.Sprint("t", i)
 			r.exec(`CREATE TABLE ` + c.table.Name + ` (id bigint PRIMARY KEY, type varchar(20), payload text, ` + c.column + `)`)
 			r.exec(`INSERT INTO ` + c.table.Name + ` VALUES (9007199254740992, 'old', 'x', ` + c.other + `), (9007199254740993, 'new', 'y', ` + c.pending + `)`)
-			a := r.adoption(c.table)
+			a := r.indexed(c.table, 1)
 			r.must(a.CheckValues(r.Context()))
 			r.wantMove(a, 1)
 			r.wantMove(a, 0)

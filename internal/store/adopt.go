@@ -19,6 +19,8 @@ import (
 const (
 	// adoptBytes bounds the payloads of one step, which keeps its transaction short.
 	adoptBytes = 16 << 20
+	// firstStride is few rows, since each is measured and may be large.
+	firstStride = 256
 	// maxHeldKeys bounds the keys that one step passes over.
 	maxHeldKeys = 20_000
 )
@@ -37,7 +39,7 @@ type candidate struct {
 	lane, size int64
 }
 
-// Move copies the first pending rows to the log and marks them, in one transaction.
+// Move copies the first pending rows to the log and marks them, in one transaction. It is for one goroutine at a time.
 func (a *Adoption) Move(ctx context.Context) (Move, error) {
 	move, err := a.move(ctx)
 	return move, a.explain(ctx, err, `GRANT SELECT, UPDATE ON %s TO %s`)
@@ -85,7 +87,7 @@ func (a *Adoption) move(ctx context.Context) (move Move, err error) {
 	}
 	// A trigger or a second row with the same id could otherwise lose an event, or send it for ever.
 	var left int64
-	if err := tx.Run(ctx, scanning(a.s.statement(`SELECT count(*) FROM ? WHERE ? AND ?`, table, chosen, raw(a.pending)), &left)); err != nil {
+	if err := tx.Run(ctx, scanning(a.s.statement(`SELECT count(*) FROM ? WHERE ? AND ?`, table, chosen, a.stillPending()), &left)); err != nil {
 		return Move{}, err
 	}
 	if marked != move.Moved || left > 0 {
@@ -162,18 +164,25 @@ func (a *Adoption) candidates(ctx context.Context, tx db.Conn, held map[int64]bo
 		c    candidate
 		size int64
 	)
-	err = tx.Run(ctx, eachRow(a.s.statement(`?`, a.firstPending(free)), func() {
+	statements := []db.Statement{eachRow(a.s.statement(`?`, a.firstPending(free)), func() {
 		if size < adoptBytes {
 			rows, size = append(rows, c), size+c.size
 		}
-	}, &c.handle, &c.lane, &c.size))
-	return rows, len(rows) == a.sql.rows || size >= adoptBytes, err
+	}, &c.handle, &c.lane, &c.size)}
+	if a.sql.shunSort != "" && slices.ContainsFunc(a.indexes, a.givesPending) {
+		statements = []db.Statement{{SQL: a.sql.shunSort}, statements[0], {SQL: a.sql.allowSort}}
+	}
+	err = tx.Run(ctx, statements...)
+	if more = len(rows) == a.stride || size >= adoptBytes; more {
+		a.stride = min(4*len(rows), int(2*adoptBytes*int64(len(rows))/max(size, 1))+1, a.sql.rows)
+	}
+	return rows, more, err
 }
 
 // firstPending selects the handle, lane and size of a step's worth of the pending rows that pass the test.
 func (a *Adoption) firstPending(test fragment) fragment {
-	columns := splice(`? AS h, ? AS l, coalesce(?, 0) AS s`, a.selectHandle(), raw(a.lane()), raw(fmt.Sprintf(a.sql.size, a.sql.quote(a.payload.name))))
-	limit := raw(fmt.Sprint(`LIMIT `, a.sql.rows))
+	columns := splice(`? AS h, ? AS l, coalesce(?, 0) AS s`, a.selectHandle(), raw(a.lane()), raw(a.sql.size(a.sql.quote(a.name)+`.`+a.sql.quote(a.payload.name), a.payload.class)))
+	limit := raw(fmt.Sprint(`LIMIT `, a.stride))
 	first := func(pending string) fragment {
 		return splice(`SELECT ? FROM ? WHERE ? AND ? ? ?`, columns, raw(a.table()), raw(pending), test, a.orderBy(), limit)
 	}
@@ -210,7 +219,7 @@ func (a *Adoption) lock(ctx context.Context, tx db.Conn, rows []candidate, held 
 		locked        = make(map[any]int, len(rows))
 		table, chosen = a.byHandle(handles)
 	)
-	if err := tx.Run(ctx, eachRow(a.s.statement(`SELECT ? FROM ? WHERE ? AND ?`+a.sql.lockRows, a.selectHandle(), table, chosen, raw(a.pending)),
+	if err := tx.Run(ctx, eachRow(a.s.statement(`SELECT ? FROM ? WHERE ? AND ?`+a.sql.lockRows, a.selectHandle(), table, chosen, a.stillPending()),
 		func() { locked[bytesAsText(handle)]++ }, &handle)); err != nil {
 		return nil, err
 	}
@@ -232,6 +241,15 @@ func bytesAsText(value any) any {
 	return value
 }
 
+// stillPending tests rows that are found by their handles. Where those have an index, it hides the test
+// from the planner, which with old statistics would walk all pending rows instead.
+func (a *Adoption) stillPending() fragment {
+	if a.handleIndex() == "" {
+		return raw(a.pending)
+	}
+	return raw(`(` + a.pending + `) IS TRUE`)
+}
+
 // byHandle returns the table, and a test for the rows with these handles.
 func (a *Adoption) byHandle(handles []any) (table, chosen fragment) {
 	values := slices.Clone(handles)
@@ -247,7 +265,7 @@ func (a *Adoption) byHandle(handles []any) (table, chosen fragment) {
 		chosen = splice(`? IN (?)`, column, fragment{placeholderList(len(values)), values})
 	}
 	if !a.handle.primary {
-		chosen = splice(`? AND ?`, chosen, raw(a.pending))
+		chosen = splice(`? AND ?`, chosen, a.stillPending())
 	}
 	if index := a.handleIndex(); index != "" && a.sql.forceIndex != "" {
 		return raw(a.table() + fmt.Sprintf(a.sql.forceIndex, a.sql.quote(index))), chosen

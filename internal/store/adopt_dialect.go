@@ -11,7 +11,8 @@ import (
 // In a format, each verb stands for quoted names or for expressions made of them.
 type adoptDialect struct {
 	quoteMark string
-	// tables yields schema, name and a reason against adopting it, of each table with the name in any letter case.
+	// tables yields schema, name, a reason against adopting it, and whether it takes an index CONCURRENTLY,
+	// of each table with the name in any letter case.
 	// A schema that is empty means the usual ones.
 	tables func(schema, name string) fragment
 	// columns yields a [field] for each column, with the name of its type, which classes sorts.
@@ -26,8 +27,10 @@ type adoptDialect struct {
 
 	// text writes a column as text of at most so many characters. 16 bytes are a UUID, and other bytes hexadecimal.
 	text func(column string, c class, most int) string
-	// payload writes a column as text, size is about its bytes, and createdAt converts a time with a zone.
-	payload, size, createdAt string
+	// payload writes a column as text, and createdAt converts a time with a zone.
+	payload, createdAt string
+	// size is about the bytes that a payload has in the log.
+	size func(column string, c class) string
 	// stamp is the time that marks a row.
 	stamp string
 	// lane hashes text to an integer, and handle selects a column so that it can be bound again.
@@ -40,6 +43,8 @@ type adoptDialect struct {
 	forceIndex string
 	// lockRows ends a query. It is empty where a transaction excludes all others.
 	lockRows string
+	// shunSort and allowSort steer the planner to the index that has the order, whatever its statistics say. They may be empty.
+	shunSort, allowSort string
 	// rows bounds a step.
 	rows int
 	// impatient keeps a change of the table from queueing its writers behind an open transaction for long.
@@ -67,6 +72,8 @@ func classes(types map[class]string) map[string]class {
 	return all
 }
 
+func octetLength(column string, _ class) string { return `octet_length(` + column + `)` }
+
 func postgresTable(schema, name string) fragment {
 	return splice(`to_regclass(format('%I.%I', ?::text, ?::text))`, schema, name)
 }
@@ -76,7 +83,7 @@ var adoptDialects = map[db.Dialect]*adoptDialect{
 		quoteMark: `"`,
 		tables: func(schema, name string) fragment {
 			return splice(`SELECT nspname::text, relname::text, CASE WHEN row_security_active(c.oid)
-					THEN format('row security may hide rows from this account; run ALTER ROLE %I BYPASSRLS', current_user) ELSE '' END
+					THEN format('row security may hide rows from this account; run ALTER ROLE %I BYPASSRLS', current_user) ELSE '' END, relkind = 'r'
 				FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 				WHERE relkind IN ('r', 'p') AND lower(relname) = lower(?::text)
 					AND CASE WHEN ?::text = '' THEN pg_table_is_visible(c.oid) ELSE lower(nspname) = lower(?::text) END`, name, schema, schema)
@@ -109,16 +116,27 @@ var adoptDialects = map[db.Dialect]*adoptDialect{
 			}
 			return fmt.Sprintf(`left(%s::text, %d)`, column, most)
 		},
-		payload: `%s::text`, size: `pg_column_size(%s)`, createdAt: `least(%s, clock_timestamp())`, stamp: `CURRENT_TIMESTAMP`,
+		size: func(column string, c class) string {
+			switch c {
+			case objectClass: // 262144 opens it for reading, and 2 seeks from its end.
+				return `(SELECT lo_lseek64(lo_open(m.oid, 262144), 0, 2) FROM pg_largeobject_metadata m WHERE m.oid = ` + column + `)`
+			case binaryClass:
+				return octetLength(column, c)
+			default: // What is stored may be compressed to a hundredth.
+				return octetLength(column+`::text`, c)
+			}
+		},
+		payload: `%s::text`, createdAt: `least(%s, clock_timestamp())`, stamp: `CURRENT_TIMESTAMP`,
 		lane: `hashtextextended(%s COLLATE "C", 0)`, handle: `%s::text`, place: `ctid`, untypedLiterals: true,
 		lockRows: ` FOR NO KEY UPDATE SKIP LOCKED`, rows: 5000,
+		shunSort: `SET LOCAL enable_sort = off`, allowSort: `SET LOCAL enable_sort = DEFAULT`,
 		impatient: db.Statement{SQL: `SET LOCAL lock_timeout = '3s'`},
 	},
 	db.MySQL: {
 		quoteMark: "`",
 		tables: func(schema, name string) fragment {
 			return splice(`SELECT table_schema, table_name,
-					CASE WHEN engine = 'InnoDB' THEN '' ELSE 'it has no transactions; convert it with ALTER TABLE … ENGINE = InnoDB' END
+					CASE WHEN engine = 'InnoDB' THEN '' ELSE 'it has no transactions; convert it with ALTER TABLE … ENGINE = InnoDB' END, FALSE
 				FROM information_schema.tables
 				WHERE table_schema = coalesce(nullif(?, ''), database()) AND lower(table_name) = lower(?) AND table_type <> 'VIEW'`, schema, name)
 		},
@@ -153,7 +171,7 @@ var adoptDialects = map[db.Dialect]*adoptDialect{
 			}
 			return fmt.Sprintf(`left(CONVERT(%s USING utf8mb4), %d)`, column, most)
 		},
-		payload: `CONVERT(%s USING utf8mb4)`, size: `length(%s)`, stamp: `CURRENT_TIMESTAMP(6)`,
+		payload: `CONVERT(%s USING utf8mb4)`, size: octetLength, stamp: `CURRENT_TIMESTAMP(6)`,
 		createdAt: `least(coalesce(timestampadd(MICROSECOND, nullif(unix_timestamp(%s), 0) * 1000000, CAST('1970-01-01' AS datetime(6))),
 			utc_timestamp(6)), utc_timestamp(6))`,
 		lane: `CAST(conv(left(sha2(%s, 256), 15), 16, 10) AS signed)`, handle: `%s`,
@@ -167,7 +185,7 @@ var adoptDialects = map[db.Dialect]*adoptDialect{
 	db.SQLite: {
 		quoteMark: `"`,
 		tables: func(schema, name string) fragment {
-			return splice(`SELECT '', name, '' FROM sqlite_master WHERE type = 'table' AND lower(name) = lower(?)`, strings.TrimPrefix(schema+"."+name, "."))
+			return splice(`SELECT '', name, '', FALSE FROM sqlite_master WHERE type = 'table' AND lower(name) = lower(?)`, strings.TrimPrefix(schema+"."+name, "."))
 		},
 		// The rowid is listed first, so that it is the handle and the order wherever there is one.
 		columns: func(_, name string) fragment {
@@ -193,6 +211,6 @@ var adoptDialects = map[db.Dialect]*adoptDialect{
         ELSE lower(printf('%%.8s-%%.4s-%%.4s-%%.4s-%%s', hex(%[1]s), substr(hex(%[1]s), 9), substr(hex(%[1]s), 13), substr(hex(%[1]s), 17), substr(hex(%[1]s), 21))) END`,
 				column, most)
 		},
-		payload: `%s`, size: `octet_length(%s)`, stamp: `strftime('%Y-%m-%d %H:%M:%f', 'now')`, handle: `+%s`, rows: 999,
+		payload: `%s`, size: octetLength, stamp: `strftime('%Y-%m-%d %H:%M:%f', 'now')`, handle: `+%s`, rows: 999,
 	},
 }

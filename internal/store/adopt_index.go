@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -48,17 +49,27 @@ func (a *Adoption) readsEachStatus() bool { return len(a.statuses) > 0 && a.s.na
 
 // givesPending reports whether the index has the pending rows in their order. With any other, each step sorts them all.
 func (a *Adoption) givesPending(index tableIndex) bool {
-	var (
-		columns = index.columns
-		partial = strings.Contains(strings.ToLower(index.condition), strings.ToLower(a.marker.name))
-		leads   = columns[0] == a.marker.name
-	)
+	partial := index.condition != ""
+	if partial && (a.readsEachStatus() || !slices.Equal(termsOf(index.condition), termsOf(a.pending))) {
+		return false
+	}
+	columns := index.columns
+	leads := columns[0] == a.marker.name
 	// PostgreSQL finds an order behind the marker only where that equals one value.
 	if leads && (a.s.name != db.Postgres || len(a.statuses) == 0 && !strings.HasSuffix(a.pending, " IS NULL")) {
 		columns = columns[1:]
 	}
-	return (leads || partial) && (!partial || !a.readsEachStatus()) &&
-		(a.orderedBy.name == "" || slices.Index(columns, a.orderedBy.name) == 0)
+	return (leads || partial) && (a.orderedBy.name == "" || slices.Index(columns, a.orderedBy.name) == 0)
+}
+
+var (
+	castsAndFillers = regexp.MustCompile(`::[\w." ]+|\b(where|in|any|array)\b`)
+	term            = regexp.MustCompile(`[\pL\pN_]+|[<>!]`)
+)
+
+// termsOf returns what is left of a condition whichever way a database writes it.
+func termsOf(condition string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(term.FindAllString(castsAndFillers.ReplaceAllString(strings.ToLower(condition), " "), -1))))
 }
 
 // MissingIndexes returns the statements without which a step's work grows with the table.
@@ -75,7 +86,7 @@ func (a *Adoption) MissingIndexes() []string {
 			}
 		}
 		verb := `CREATE INDEX `
-		if a.s.name == db.Postgres {
+		if a.concurrent {
 			verb += `CONCURRENTLY `
 		}
 		statements = append(statements,

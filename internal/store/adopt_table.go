@@ -81,6 +81,10 @@ type Adoption struct {
 	order         []string
 	orderedBy     field
 	guessedValues bool
+	// concurrent says that an index can be built beside writers.
+	concurrent bool
+	// stride is how many rows the next step looks at.
+	stride int
 }
 
 // usualTables are tried when no name is given.
@@ -103,11 +107,14 @@ func (s *Store) Adopt(ctx context.Context, t Table) (*Adoption, error) {
 }
 
 func (s *Store) adoption(t Table) *Adoption {
-	return &Adoption{s: s, sql: adoptDialects[s.name], Table: t}
+	return &Adoption{s: s, sql: adoptDialects[s.name], Table: t, stride: firstStride}
 }
 
 func (a *Adoption) find(ctx context.Context) error {
-	type place struct{ schema, name, flaw string }
+	type place struct {
+		schema, name, flaw string
+		concurrent         bool
+	}
 	var (
 		found []place
 		p     place
@@ -125,7 +132,7 @@ func (a *Adoption) find(ctx context.Context) error {
 			schema, name = "", given
 		}
 		err := a.s.pool.Run(ctx, eachRow(a.s.statement(`?`, a.sql.tables(schema, name)),
-			func() { found = append(found, p) }, &p.schema, &p.name, &p.flaw))
+			func() { found = append(found, p) }, &p.schema, &p.name, &p.flaw, &p.concurrent))
 		if err != nil {
 			return fmt.Errorf("cannot be looked up: %w", err)
 		}
@@ -143,7 +150,7 @@ func (a *Adoption) find(ctx context.Context) error {
 	case slices.Contains([]string{"handoff_events", "handoff_parked"}, found[0].name):
 		return unfit("it is one of Handoff's own")
 	}
-	a.schema, a.name = found[0].schema, found[0].name
+	a.schema, a.name, a.concurrent = found[0].schema, found[0].name, found[0].concurrent
 	a.Table.Name = strings.TrimPrefix(a.schema+"."+a.name, ".")
 	var (
 		f    field
