@@ -1,7 +1,7 @@
 import { backoff } from "./async/retry.js";
 import { withDeadline } from "./async/signal.js";
 import { type AnyDefinition, isLive, type Problem, type Reply } from "./command.js";
-import { OutboxError } from "./errors.js";
+import { fail, OutboxError } from "./errors.js";
 import type { Config } from "./options.js";
 import { exchange, type Outcome } from "./protocol.js";
 import type { Entry } from "./queue.js";
@@ -126,6 +126,12 @@ export async function attempt(
     timeout: config.timeout,
   });
   if (config.auth && credentials?.user !== user) return { reason: "unauthenticated" };
+  try {
+    new Headers(credentials?.headers);
+  } catch {
+    // From fetch this would look like being offline, and the browser's words may quote the secret.
+    fail("invalid", "auth gave a header that HTTP cannot carry");
+  }
 
   const granted = await claim(config, transact, share, entry, definition);
   if (!granted) return;
@@ -134,7 +140,10 @@ export async function attempt(
     (signal) => exchange(config, request, key, credentials?.headers, signal),
     {
       signal,
-      timeout: config.timeout + request.body.byteLength / SLOW_UPLINK,
+      // Other requests may share the uplink.
+      timeout:
+        config.timeout +
+        (request.body.byteLength / SLOW_UPLINK) * Math.min(claimed.attempts, config.concurrency),
     },
   ).catch((error: Error): Outcome => ({ reason: error.name === "TimeoutError" ? "timeout" : "network" }));
   const { reason, retryAfter, retention, ...answer } = outcome;

@@ -75,8 +75,10 @@ export function createOutbox(options: OutboxOptions): Outbox {
         if (total > limits.fileBytes) fail("limit", `"${type}" is over limits.fileBytes`);
         const files = await readFiles(blobs);
         return transact(async (tx) => {
-          if (given && ((await findCommand(tx, user, given)) || (await findReceipt(tx, user, given))))
-            return given;
+          const known = given && (await findCommand(tx, user, given));
+          // Another tab may have stored it a moment ago.
+          if (known) tx.change.put.push(known);
+          if (given && (known || (await findReceipt(tx, user, given)))) return given;
           const draft = { definition, user, id: given || randomId(), payload, after, files, bytes };
           return (await add(tx, config, draft, !given)).id;
         });

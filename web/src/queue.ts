@@ -6,6 +6,8 @@ import { isOverdue, type Stored, view } from "./record.js";
 export const LEASE = 3000;
 const TOMBSTONES = 1000;
 
+const tombstone = ({ seq, id }: Stored) => `${seq} ${id}`;
+
 export interface Entry {
   record: Stored;
   command: Command;
@@ -51,7 +53,11 @@ export function createQueue(config: Config) {
       const { id, seq, entity, wait } = record;
       const known = entries.get(id);
       const newer = known?.record.seq === seq ? record.revision - known.record.revision : 1;
-      if (gone.has(seq + id) || newer < 0 || (!newer && known?.command.overdue === isOverdue(record, config)))
+      if (
+        gone.has(tombstone(record)) ||
+        newer < 0 ||
+        (!newer && known?.command.overdue === isOverdue(record, config))
+      )
         return false;
       const seen = performance.now();
       // The wall clock can shorten a stored wait but never lengthen it.
@@ -71,9 +77,10 @@ export function createQueue(config: Config) {
       return true;
     },
     /** Returns whether the removal was news. */
-    delete({ id, seq }: Stored): boolean {
-      if (gone.has(seq + id)) return false;
-      if (gone.add(seq + id).size > TOMBSTONES) {
+    delete(record: Stored): boolean {
+      const { id, seq } = record;
+      if (gone.has(tombstone(record))) return false;
+      if (gone.add(tombstone(record)).size > TOMBSTONES) {
         const [oldest] = gone;
         gone.delete(oldest as string);
       }

@@ -70,6 +70,7 @@ export function createSender(
     clearTimeout(timer);
     const now = performance.now();
     const probing = offline || failures >= OUTAGE;
+    const choosing = probing || denials > 0;
     const slots = (denials ? 1 : config.concurrency) - flights.size;
     const ready: Entry[] = [];
     let next = Infinity;
@@ -91,12 +92,12 @@ export function createSender(
       if (head.due <= now) ready.push(head);
       else next = Math.min(next, head.due);
       // Offline, one command does all the probing. The rest stay unattempted: free to merge, and not ageing.
-      if (offline || (!probing && ready.length >= slots)) break;
+      if (offline || (!choosing && ready.length >= slots)) break;
     }
-    if (probing && ready.length) {
-      // The least tried goes first, so that commands which always fail cannot pass for an outage.
+    if (choosing && ready.length) {
+      // The least tried goes first, so that commands which always fail cannot pass for an outage or a lost login.
       start(ready.reduce((a, b) => (b.record.attempts < a.record.attempts ? b : a)));
-      next = gate = now + pace;
+      if (probing) next = gate = now + pace;
     } else ready.forEach(start);
 
     if (next < Infinity) timer = startTimer(changed, next - now + 1);

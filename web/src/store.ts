@@ -21,7 +21,10 @@ export const REQUEST = 1;
  */
 export type Transact = <T>(work: (tx: Tx) => Promise<T>, durability?: IDBTransactionDurability) => Promise<T>;
 
-/** Commits without waiting for the answers to the last requests, which saves a round trip to the browser process. */
+/**
+ * Commits without waiting for the answers to the last requests, which saves a round trip to the browser process.
+ * A request must have been answered before: behind another tab's transaction, this could not be called off.
+ */
 export const commit = (tx: Tx): void => tx.commands.transaction.commit();
 
 export const result = <T>(request: IDBRequest | FileReader): Promise<T> =>
@@ -93,6 +96,16 @@ export function remove(tx: Tx, record: Stored, receipt?: Receipt): void {
   tx.change.gone.push([record, receipt]);
 }
 
+/** Returns false if the transaction is committing or has ended. */
+function abort(transaction?: IDBTransaction): boolean {
+  try {
+    transaction?.abort();
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 function createSchema(db: IDBDatabase): void {
   const commands = db.createObjectStore("commands", { keyPath: "seq", autoIncrement: true });
   commands.createIndex("id", ["user", "id"], { unique: true });
@@ -150,16 +163,16 @@ export function createStore(
         begun.oncomplete = resolve;
         begun.onabort = reject;
       });
-      const [value] = await withDeadline(() => Promise.all([work(tx), done]), DEADLINE);
+      const outcome = Promise.all([work(tx), done]);
+      // A commit that has begun cannot be called off, so only its outcome tells whether anything was saved.
+      const [value] = await withDeadline(() => outcome, DEADLINE).catch((error) =>
+        abort(begun) ? Promise.reject(error) : outcome,
+      );
       committed(change);
       return value;
     } catch (thrown) {
       const error = native?.error ?? (thrown as Error);
-      try {
-        native?.abort();
-      } catch {
-        // It has already ended.
-      }
+      abort(native);
       if (error instanceof OutboxError) throw error;
       return fail(
         error?.name === "QuotaExceededError" ? "quota" : "storage",

@@ -3,17 +3,7 @@ import { fail } from "./errors.js";
 import type { Config } from "./options.js";
 import { refOf, type Stored, type StoredFiles, unattempted } from "./record.js";
 import { buildRequest, copyPayload, guarded, mapValues, toFiles } from "./request.js";
-import {
-  commit,
-  FILES,
-  findCommand,
-  findReceipt,
-  REQUEST,
-  remove,
-  result,
-  type Tx,
-  update,
-} from "./store.js";
+import { FILES, findCommand, findReceipt, REQUEST, remove, result, type Tx, update } from "./store.js";
 
 const RECEIPTS = 10_000;
 const RECEIPT_BODY = 16_384;
@@ -94,10 +84,7 @@ export async function add(tx: Tx, config: Config, draft: Draft, mayMerge: boolea
     revision: 1,
     rebases: 0,
   };
-  const request = tx.commands.add(record);
-  // Files still need the key that the request will give.
-  if (!bytes) commit(tx);
-  const stored = { ...record, seq: await result<number>(request) };
+  const stored = { ...record, seq: await result<number>(tx.commands.add(record)) };
   if (bytes) tx.blobs.put(files, [stored.seq, FILES]);
   tx.change.put.push(stored);
   return stored;

@@ -186,6 +186,33 @@ test("401 refreshes the credentials once, and they are never stored", async ({ t
   expect(server.keys()).toHaveLength(3);
 });
 
+test("a command that always gets 401 holds no other entity", async ({ tab, server }) => {
+  server.onWrite = ({ body }) => (body.includes("denied") ? problem(401, "unauthenticated") : {});
+  const page = await tab(null);
+  await page.evaluate(() => start({ auth: () => ({ user: "alice" }) }));
+  await write(page, "denied", "1");
+  await untilWrites(server, 3);
+  await write(page, "allowed", "2");
+  await untilList(page, [{ payload: { text: "denied" } }]);
+});
+
+test("credentials that are no header values are reported without their text", async ({ tab }) => {
+  const page = await tab(null);
+  await page.evaluate(() => start({ auth: () => ({ user: "alice", headers: { "X-Token": "비밀" } }) }));
+  await write(page, "a");
+  await expect.poll(() => page.evaluate(() => errors[0])).toMatch(/^[^비]*auth gave a header[^비]*$/);
+  expect(await list(page)).toMatchObject([{ attempts: 0 }]);
+});
+
+test("an upload that shares a slow link gets more time with each attempt", async ({ tab, server }) => {
+  // The body earns half a second.
+  server.onWrite = () => new Promise((resolve) => setTimeout(resolve, 800, {}));
+  const page = await tab({ timeout: 100 });
+  await write(page, "x".repeat(8000));
+  await untilEmpty(page);
+  expect(server.keys()).toHaveLength(1);
+});
+
 test("401 without auth pauses every tab until the user logs in", async ({ tab, server }) => {
   server.answer(problem(401, "unauthenticated"));
   const [page, other] = [await tab(), await tab()];

@@ -279,3 +279,15 @@ test("close aborts the request and ends waits, and the command stays", async ({ 
   expect(server.keys()).toHaveLength(1);
   expect(await page.evaluate(() => errors)).toEqual([]);
 });
+
+test("an id of digits is not taken for that of a confirmed command", async ({ tab, server }) => {
+  const page = await tab();
+  // The first is stored under the number 1, and the last under 11.
+  const ids = ["12", ..."abcdefghi", "2"];
+  for (const id of ids)
+    await page.evaluate(
+      (id) => outbox.enqueue(commands.note, { text: id }, { id }).then(() => outbox.confirmed(id)),
+      id,
+    );
+  expect(texts(server)).toEqual(ids);
+});

@@ -12,6 +12,7 @@ import {
   SLOW,
   status,
   test,
+  texts,
   untilEmpty,
   untilList,
   untilWrites,
@@ -248,4 +249,30 @@ test("attempts that begin together share a flush, and no request leaves before i
   const { flushes, early } = await seen.jsonValue();
   expect([server.keys().length, early]).toEqual([16, 0]);
   expect(flushes).toBeLessThan(16);
+});
+
+test("an enqueue that times out behind another transaction is not stored later", async ({ tab, server }) => {
+  const page = await tab();
+  const code = await page.evaluate(async () => {
+    const [{ name = "" } = {}] = await indexedDB.databases();
+    const request = indexedDB.open(name);
+    await new Promise((resolve) => request.addEventListener("success", resolve));
+    const store = request.result.transaction("commands", "readwrite").objectStore("commands");
+    let blocking = true;
+    const spin = () => blocking && store.count().addEventListener("success", spin);
+    spin();
+    const { setTimeout } = window;
+    Object.assign(window, {
+      setTimeout: (run: () => void, ms: number) => setTimeout(run, Math.min(ms, 100)),
+    });
+    const code = await codeOf(outbox.enqueue(commands.note, { text: "refused" }));
+    Object.assign(window, { setTimeout });
+    blocking = false;
+    return code;
+  });
+  expect(code).toBe("storage");
+  await reload(page);
+  await passBy(page);
+  await untilEmpty(page);
+  expect(new Set(texts(server))).toEqual(new Set(["passer-by"]));
 });

@@ -76,6 +76,23 @@ test("a tab that missed every message still keeps the order and sends nothing tw
   expect([...new Set(texts(server))]).toEqual(["a", "b"]);
 });
 
+test("a tab can await a command that it enqueued again before it heard of it", async ({ tab, server }) => {
+  const first = later();
+  server.onWrite = () => first.answer;
+  const deaf = await tab(null);
+  await deaf.evaluate(() => {
+    Object.defineProperty(BroadcastChannel.prototype, "onmessage", { set() {} });
+    return start();
+  });
+  const enqueue = () => outbox.enqueue(commands.note, { text: "a" }, { id: "same" });
+  await (await tab()).evaluate(enqueue);
+  await deaf.evaluate(enqueue);
+  expect(await list(deaf)).toMatchObject([{ id: "same" }]);
+  first.give();
+  expect(await deaf.evaluate(() => codeOf(outbox.confirmed("same")))).toBe("no error");
+  expect(server.keys()).toHaveLength(1);
+});
+
 test("when two tabs rebase one command, one wins", async ({ tab, server }) => {
   const [early, late, rebased] = [later(), later(), later()];
   server.onWrite = ({ method }, index) =>
