@@ -147,7 +147,9 @@ func (a *App) LoseTransaction(ctx context.Context, tx db.Conn) {
 		}
 		go func() { waited <- run(rival, `DELETE FROM effects WHERE n = -1`) }()
 		err = run(tx, `DELETE FROM effects WHERE n = -2`)
-		<-waited
+		if stuck := <-waited; stuck != nil {
+			a.Error(stuck)
+		}
 		rival.Rollback()
 	}
 	if err == nil {

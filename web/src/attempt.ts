@@ -1,5 +1,6 @@
 import { backoff } from "./async/retry.js";
 import { withDeadline } from "./async/signal.js";
+import { DAY, MAX_REBASES, MAX_STRIKES, SLOW_UPLINK } from "./bounds.js";
 import { type AnyDefinition, isLive, type Problem, type Reply } from "./command.js";
 import { fail, OutboxError } from "./errors.js";
 import type { Config } from "./options.js";
@@ -19,12 +20,6 @@ import {
   update,
 } from "./store.js";
 import { finish, getFiles, rewrite } from "./writes.js";
-
-const MAX_STRIKES = 3;
-const MAX_REBASES = 5;
-const MAX_RETRY_AFTER = 86_400_000;
-/** Bytes a millisecond: the slowest uplink on which a large body still beats its timeout. */
-const SLOW_UPLINK = 16;
 
 /** A stored session is missing only when the browser has wiped the database under an open page. */
 export const maySend = (session: Session | undefined, user: string | undefined): boolean =>
@@ -105,7 +100,7 @@ function afterFailure(config: Config, record: Stored, problem: Problem, retryAft
     state,
     problem,
     strikes,
-    wait: Math.min(wait, MAX_RETRY_AFTER),
+    wait: Math.min(wait, DAY),
     firm: retryAfter > 0,
   };
 }
@@ -130,7 +125,7 @@ export async function attempt(
     new Headers(credentials?.headers);
   } catch {
     // From fetch this would look like being offline, and the browser's words may quote the secret.
-    fail("invalid", "auth gave a header that HTTP cannot carry");
+    fail("invalid", "auth gave an invalid header");
   }
 
   const granted = await claim(config, transact, share, entry, definition);

@@ -1,4 +1,5 @@
 import type { Backoff } from "./async/retry.js";
+import { DAY } from "./bounds.js";
 import type { AnyDefinition, Reply } from "./command.js";
 import { fail } from "./errors.js";
 
@@ -41,7 +42,7 @@ export interface OutboxOptions {
   name?: string;
   /** Requests in flight from one tab. Default 16. */
   concurrency?: number;
-  /** Milliseconds for a request; one more is allowed for every 16 bytes of its body. Default 30,000. */
+  /** Milliseconds for a request; each attempt adds one for every 16 bytes of its body. Default 30,000. */
   timeout?: number;
   backoff?: Backoff;
   limits?: Partial<Limits>;
@@ -49,10 +50,14 @@ export interface OutboxOptions {
   onError?(error: unknown): void;
 }
 
-const DAY = 86_400_000;
-
 export function configure(options: OutboxOptions) {
-  const { name = "handoff", concurrency = 16, timeout = 30_000, retention = 30 * DAY } = options;
+  const {
+    name = "handoff",
+    concurrency = 16,
+    timeout = 30_000,
+    retention = 30 * DAY,
+    onError = console.error,
+  } = options;
   const limits: Limits = {
     commands: 50_000,
     payloadLength: 1_000_000,
@@ -70,7 +75,6 @@ export function configure(options: OutboxOptions) {
     if (coalesce && !entity) fail("invalid", `"${type}" needs an entity to coalesce`);
     definitions.set(type, definition);
   }
-  const onError = options.onError ?? console.error;
   return { ...options, name, concurrency, timeout, retention, limits, definitions, onError };
 }
 

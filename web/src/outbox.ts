@@ -71,14 +71,14 @@ export function createOutbox(options: OutboxOptions): Outbox {
         let bytes = 0;
         for (const blob of Object.values(blobs)) bytes += blob?.size || 1;
         let total = bytes;
-        if (bytes) for (const { record } of entries.values()) total += record.bytes;
+        if (bytes) for (const entry of entries.values()) total += entry.record.bytes;
         if (total > limits.fileBytes) fail("limit", `"${type}" is over limits.fileBytes`);
         const files = await readFiles(blobs);
         return transact(async (tx) => {
           const known = given && (await findCommand(tx, user, given));
           // Another tab may have stored it a moment ago.
           if (known) tx.change.put.push(known);
-          if (given && (known || (await findReceipt(tx, user, given)))) return given;
+          if (known || (given && (await findReceipt(tx, user, given)))) return given as string;
           const draft = { definition, user, id: given || randomId(), payload, after, files, bytes };
           return (await add(tx, config, draft, !given)).id;
         });
@@ -186,7 +186,6 @@ export function createOutbox(options: OutboxOptions): Outbox {
     close: () => lifetime.abort(new OutboxError("closed", "the outbox is closed")),
   };
 
-  const { user } = options;
-  if (user !== undefined && globalThis.indexedDB) background(outbox.login(user));
+  if (options.user !== undefined && globalThis.indexedDB) background(outbox.login(options.user));
   return outbox;
 }

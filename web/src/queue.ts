@@ -4,9 +4,6 @@ import { isOverdue, type Stored, view } from "./record.js";
 
 /** Milliseconds without a heartbeat after which another tab sends a command that is in flight. */
 export const LEASE = 3000;
-const TOMBSTONES = 1000;
-
-const tombstone = ({ seq, id }: Stored) => `${seq} ${id}`;
 
 export interface Entry {
   record: Stored;
@@ -25,7 +22,9 @@ export function createQueue(config: Config) {
   const entries = new Map<string, Entry>();
   /** Each entity's commands, in order. */
   const lanes = new Map<string, Entry[]>();
-  const gone = new Set<string>();
+  /** The ids of the latest removals, by `seq`. */
+  const gone = new Map<number, string>();
+  const mostGone = 1000;
 
   /** Kept as it goes, so that reading the status takes no longer with a long queue. */
   const counts = { pending: 0, sending: 0, stuck: 0, overdue: 0 };
@@ -54,7 +53,7 @@ export function createQueue(config: Config) {
       const known = entries.get(id);
       const newer = known?.record.seq === seq ? record.revision - known.record.revision : 1;
       if (
-        gone.has(tombstone(record)) ||
+        gone.get(seq) === id ||
         newer < 0 ||
         (!newer && known?.command.overdue === isOverdue(record, config))
       )
@@ -77,12 +76,11 @@ export function createQueue(config: Config) {
       return true;
     },
     /** Returns whether the removal was news. */
-    delete(record: Stored): boolean {
-      const { id, seq } = record;
-      if (gone.has(tombstone(record))) return false;
-      if (gone.add(tombstone(record)).size > TOMBSTONES) {
-        const [oldest] = gone;
-        gone.delete(oldest as string);
+    delete({ id, seq }: Stored): boolean {
+      if (gone.get(seq) === id) return false;
+      if (gone.set(seq, id).size > mostGone) {
+        const [oldest] = gone.keys();
+        gone.delete(oldest as number);
       }
       const known = entries.get(id);
       if (known?.record.seq === seq) {

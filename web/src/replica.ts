@@ -129,7 +129,8 @@ export function createReplica(config: Config, lifetime: AbortSignal) {
       sender.wake();
       background(wake());
     };
-    for (const event of ["online", "offline"]) addEventListener(event, resync, { signal: lifetime });
+    addEventListener("online", resync, { signal: lifetime });
+    addEventListener("offline", resync, { signal: lifetime });
     globalThis.document?.addEventListener("visibilitychange", () => document.hidden || resync(), {
       signal: lifetime,
     });

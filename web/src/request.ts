@@ -74,11 +74,10 @@ export function buildRequest(
 
 /** A multipart body gets a new boundary each time it is built, so it is built once and kept as bytes. */
 export async function freeze(request: Request): Promise<Frozen> {
-  const body = await request.arrayBuffer();
   return {
     method: request.method,
     url: request.url,
     headers: Object.fromEntries(request.headers),
-    body,
+    body: await request.arrayBuffer(),
   };
 }

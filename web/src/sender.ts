@@ -1,13 +1,11 @@
 import { backoff } from "./async/retry.js";
 import { startTimer } from "./async/signal.js";
 import { attempt } from "./attempt.js";
+import { OUTAGE } from "./bounds.js";
 import { isLive } from "./command.js";
 import type { Config } from "./options.js";
 import { type Entry, LEASE, type Queue } from "./queue.js";
 import { sharing, type Transact } from "./store.js";
-
-/** Failures in a row after which the server counts as down, and gets one request at a time. */
-const OUTAGE = 8;
 
 /** Decides when this tab sends which command. Every tab has one; none is the leader. */
 export function createSender(
@@ -40,7 +38,7 @@ export function createSender(
     flights.set(id, controller);
     const pulse = setInterval(heartbeat, LEASE / 3, id);
     try {
-      const outcome = await attempt(config, transact, share, entry, denials > 0, controller.signal);
+      const outcome = await attempt(config, transact, share, entry, !!denials, controller.signal);
       if (!outcome || controller.signal.aborted) return;
       const { reason, status } = outcome;
       if (status) offline = false;
@@ -70,7 +68,7 @@ export function createSender(
     clearTimeout(timer);
     const now = performance.now();
     const probing = offline || failures >= OUTAGE;
-    const choosing = probing || denials > 0;
+    const choosing = probing || denials;
     const slots = (denials ? 1 : config.concurrency) - flights.size;
     const ready: Entry[] = [];
     let next = Infinity;

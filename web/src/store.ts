@@ -3,7 +3,6 @@ import type { Receipt } from "./command.js";
 import { fail, OutboxError } from "./errors.js";
 import type { Change, Session, Stored } from "./record.js";
 
-const VERSION = 1;
 const STORES = ["commands", "blobs", "receipts", "meta"] as const;
 const DEADLINE = { timeout: 30_000 };
 
@@ -20,12 +19,6 @@ export const REQUEST = 1;
  * `"relaxed"` skips the flush, for reads and for writes that a power cut may safely undo.
  */
 export type Transact = <T>(work: (tx: Tx) => Promise<T>, durability?: IDBTransactionDurability) => Promise<T>;
-
-/**
- * Commits without waiting for the answers to the last requests, which saves a round trip to the browser process.
- * A request must have been answered before: behind another tab's transaction, this could not be called off.
- */
-export const commit = (tx: Tx): void => tx.commands.transaction.commit();
 
 export const result = <T>(request: IDBRequest | FileReader): Promise<T> =>
   new Promise((resolve, reject) => {
@@ -67,7 +60,8 @@ export function sharing(transact: Transact) {
         const session = await getSession(tx);
         close();
         const values = await Promise.all(batch.map((work) => work(tx, session)));
-        commit(tx);
+        // Saves a round trip. Before any answer it could not be called off behind another tab's transaction.
+        tx.commands.transaction.commit();
         return values;
       }).finally(close);
     }
@@ -94,16 +88,6 @@ export function remove(tx: Tx, record: Stored, receipt?: Receipt): void {
   tx.commands.delete(record.seq);
   tx.blobs.delete(under(record.seq));
   tx.change.gone.push([record, receipt]);
-}
-
-/** Returns false if the transaction is committing or has ended. */
-function abort(transaction?: IDBTransaction): boolean {
-  try {
-    transaction?.abort();
-    return true;
-  } catch {
-    return false;
-  }
 }
 
 function createSchema(db: IDBDatabase): void {
@@ -133,7 +117,8 @@ export function createStore(
   }
 
   async function open(): Promise<IDBDatabase> {
-    const request = indexedDB.open(name, VERSION);
+    const version = 1;
+    const request = indexedDB.open(name, version);
     request.onupgradeneeded = () => createSchema(request.result);
     const db = await result<IDBDatabase>(request);
     db.onclose = db.onversionchange = disconnect;
@@ -164,21 +149,21 @@ export function createStore(
         begun.onabort = reject;
       });
       const outcome = Promise.all([work(tx), done]);
-      // A commit that has begun cannot be called off, so only its outcome tells whether anything was saved.
-      const [value] = await withDeadline(() => outcome, DEADLINE).catch((error) =>
-        abort(begun) ? Promise.reject(error) : outcome,
-      );
+      const [value] = await withDeadline(() => outcome, DEADLINE).catch((error) => {
+        try {
+          begun.abort();
+        } catch {
+          // A commit that has begun cannot be called off, so only its outcome tells whether anything was saved.
+          return outcome;
+        }
+        throw error;
+      });
       committed(change);
       return value;
     } catch (thrown) {
       const error = native?.error ?? (thrown as Error);
-      abort(native);
       if (error instanceof OutboxError) throw error;
-      return fail(
-        error?.name === "QuotaExceededError" ? "quota" : "storage",
-        `cannot use IndexedDB: ${error}`,
-        error,
-      );
+      return fail(error?.name === "QuotaExceededError" ? "quota" : "storage", `IndexedDB: ${error}`, error);
     }
   };
 

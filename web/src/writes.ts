@@ -6,7 +6,6 @@ import { buildRequest, copyPayload, guarded, mapValues, toFiles } from "./reques
 import { FILES, findCommand, findReceipt, REQUEST, remove, result, type Tx, update } from "./store.js";
 
 const RECEIPTS = 10_000;
-const RECEIPT_BODY = 16_384;
 
 /** A command that is about to be stored. */
 export interface Draft {
@@ -110,6 +109,7 @@ export async function finish(tx: Tx, record: Stored, receipt?: Receipt): Promise
   const { user, id } = record;
   const ref = refOf(id);
   const serverId = receipt?.serverId;
+  const longestReceipt = 16_384;
   remove(tx, record, receipt);
   const [dependants, count = 0] = await Promise.all([
     result<Stored[]>(tx.commands.index("after").getAll(id)),
@@ -117,7 +117,7 @@ export async function finish(tx: Tx, record: Stored, receipt?: Receipt): Promise
       result<number>(
         tx.receipts.add({
           ...receipt,
-          ...(JSON.stringify(receipt).length > RECEIPT_BODY && { body: undefined }),
+          ...(JSON.stringify(receipt).length > longestReceipt && { body: undefined }),
           user,
           id,
         }),

@@ -200,7 +200,9 @@ test("credentials that are no header values are reported without their text", as
   const page = await tab(null);
   await page.evaluate(() => start({ auth: () => ({ user: "alice", headers: { "X-Token": "비밀" } }) }));
   await write(page, "a");
-  await expect.poll(() => page.evaluate(() => errors[0])).toMatch(/^[^비]*auth gave a header[^비]*$/);
+  await expect
+    .poll(() => page.evaluate(() => errors[0]))
+    .toMatch(/^[^비]*auth gave an invalid header[^비]*$/);
   expect(await list(page)).toMatchObject([{ attempts: 0 }]);
 });
 

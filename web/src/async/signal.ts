@@ -52,14 +52,10 @@ export function linkSignal({ signal, timeout }: Deadline = {}): LinkedSignal {
 /** Runs `task` under a deadline. Rejects with the abort reason at once, even if the task ignores its signal. */
 export function withDeadline<T>(task: Task<T>, deadline?: Deadline): Promise<T> {
   const { signal, dispose } = linkSignal(deadline);
-  let unlink: () => void;
   return new Promise<T>((resolve, reject) => {
-    unlink = onAbort(signal, () => reject(signal.reason));
+    onAbort(signal, () => reject(signal.reason));
     if (!signal.aborted) Promise.resolve(task(signal)).then(resolve, reject);
-  }).finally(() => {
-    unlink();
-    dispose();
-  });
+  }).finally(dispose);
 }
 
 /** Resolves after `ms`, or rejects as soon as `signal` is aborted. */
